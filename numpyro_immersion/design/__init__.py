@@ -1,0 +1,1 @@
+"""Tables to matrices, sufficient statistics, scaling and families."""

@@ -1,0 +1,170 @@
+"""Which numeric columns a table becomes, so that new data is coded the same way."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..errors import listing
+
+
+class Column(NamedTuple):
+    name: str
+    source: str  # the table's column that it comes from
+    level: str | None = None  # for a dummy, the level that it marks
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The columns of a design matrix. `named` is false when the user gave no names."""
+
+    columns: tuple[Column, ...]
+    levels: dict[str, list[str]]
+    named: bool = True
+
+    @classmethod
+    def numeric(cls, names: Iterable[object], named: bool = True) -> "Coding":
+        return cls(tuple(Column(str(name), str(name)) for name in names), {}, named)
+
+    @classmethod
+    def infer(cls, frame: pd.DataFrame) -> "Coding":
+        """Code as `pandas.get_dummies(frame, drop_first=True)` does: numbers, then dummies."""
+        levels = {
+            name: found
+            for name, dtype in frame.dtypes.items()
+            if dtype.kind not in "fiub" and (found := _levels(frame[name])) is not None
+        }
+        columns = [Column(name, name) for name in frame.columns if name not in levels]
+        for name, found in levels.items():
+            columns += [Column(f"{name}_{level}", name, level) for level in found[1:] or found]
+        require_unique([column.name for column in columns])
+        return cls(tuple(columns), levels)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def sources(self) -> list[str]:
+        return [column.source for column in self.columns]
+
+    def select(self, names: Sequence[str]) -> "Coding | None":
+        """The coding whose columns are `names`, or None if the table cannot supply them all.
+
+        Any level of a factor can be asked for, as `race_white`, `race[white]` or `race[T.white]`.
+        """
+        known = {column.name: column for column in self.columns}
+        for source, levels in self.levels.items():
+            for level in levels:
+                for name in f"{source}_{level}", f"{source}[{level}]", f"{source}[T.{level}]":
+                    known.setdefault(name, Column(name, source, level))
+        found = match_names(names, known)
+        if None in found:
+            return None
+        columns = [known[key]._replace(name=name) for name, key in zip(names, found) if key]
+        return Coding(tuple(columns), self.levels)
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The design matrix of `frame`, whose columns are found by name."""
+        sources = list(dict.fromkeys(self.sources))
+        found = dict(zip(sources, match_names(sources, frame.columns)))
+        if missing := [source for source, name in found.items() if name is None]:
+            raise ValueError(
+                f"X lacks the columns {listing(missing)}; it has {listing(frame.columns)}. "
+                "Add or rename them."
+            )
+        text = {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"}
+        if not self.levels and not text:
+            return frame[list(found.values())].to_numpy(float, na_value=np.nan)
+        labels = {s: self._labels(s, frame[found[s]]) for s in sources if s in self.levels}
+        values = np.empty((len(frame), len(self.columns)), order="F")
+        for j, (_, source, level) in enumerate(self.columns):
+            values[:, j] = _numbers(frame[found[source]]) if level is None else labels[source] == level
+        return values
+
+    def _labels(self, source: str, column: pd.Series) -> np.ndarray:
+        codes, seen = pd.factorize(column)
+        if (codes < 0).any():
+            raise ValueError(
+                f"Column {source!r} of X lacks {(codes < 0).sum()} values, first in row "
+                f"{np.argmax(codes < 0)}. Drop those rows, or give them a level of their own."
+            )
+        labels = match_names([_label(level) for level in seen], self.levels[source])
+        if new := [level for level, label in zip(seen, labels) if label is None]:
+            raise ValueError(
+                f"Column {source!r} of X has the new levels {listing(new)}; the known ones are "
+                f"{listing(self.levels[source])}. Recode or drop those rows."
+            )
+        return np.array(labels, object)[codes]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": self.columns, "levels": self.levels, "named": self.named}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Coding":
+        return cls(tuple(Column(*c) for c in saved["columns"]), saved["levels"], saved["named"])
+
+
+def match_names(wanted: Iterable[str], known: Iterable[str]) -> list[str | None]:
+    """Each wanted name's spelling in `known`, overlooking case and outer spaces where safe."""
+    exact = set(known)
+    loose: dict[str, str | None] = {}
+    for name in exact:
+        loose[_fold(name)] = None if _fold(name) in loose else name
+    return [name if name in exact else loose.get(_fold(name)) for name in wanted]
+
+
+def require_unique(names: Sequence[str]) -> None:
+    index = pd.Index(names)
+    if index.has_duplicates:
+        repeated = index[index.duplicated()].unique()
+        raise ValueError(f"X has several columns named {listing(repeated)}. Rename them.")
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _label(level: object) -> str:
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    numbers = pd.to_numeric(column, errors="coerce")
+    stray = (numbers.isna() & column.notna()).to_numpy()
+    if stray.any():
+        raise ValueError(
+            f"Column {column.name!r} of X should hold numbers, but {stray.sum()} of its values are "
+            f"text, first {column.iloc[stray.argmax()]!r} in row {stray.argmax()}. Convert them "
+            "(check the decimal and thousands separators), or make the column categorical."
+        )
+    return numbers.to_numpy(float, na_value=np.nan)
+
+
+def _levels(column: pd.Series) -> list[str] | None:
+    """The levels of a factor, or None for numbers that were stored as text or objects."""
+    if column.dtype.kind in "mMc":
+        raise ValueError(f"Column {column.name!r} of X is {column.dtype}. Convert it to numbers.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return [_label(level) for level in column.cat.remove_unused_categories().cat.categories]
+    distinct = pd.Series(column.dropna().unique(), dtype=object)
+    if distinct.empty or distinct.map(lambda value: isinstance(value, bool | np.bool_)).all():
+        return None
+    if distinct.astype(str).str.fullmatch(r"\s*[-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?\s*").mean() > 0.5:
+        return None
+    levels = sorted({_label(level) for level in distinct})
+    folded = pd.Series([_fold(level) for level in levels])
+    if folded.duplicated().any():
+        alike = np.array(levels)[folded.duplicated(keep=False)]
+        raise ValueError(
+            f"Column {column.name!r} of X has levels that differ only in case or spaces: "
+            f"{listing(alike)}. Spell them alike, or make the column categorical to keep them apart."
+        )
+    if len(levels) > max(20, len(column) / 2):
+        raise ValueError(
+            f"Column {column.name!r} of X has {len(levels)} different texts in {len(column)} rows, "
+            "like an identifier. Drop it, or make it categorical if it is a factor."
+        )
+    return levels

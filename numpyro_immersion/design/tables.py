@@ -1,0 +1,162 @@
+"""Users' arrays and frames as checked float64 matrices and vectors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from ..errors import listing
+from .coding import Coding, require_unique
+from .limits import check_predictors
+
+# A NumPy, JAX or SciPy sparse array, a pandas or polars frame, or a DataArray.
+TableLike = Any
+
+
+@dataclass(frozen=True)
+class Table:
+    values: np.ndarray  # (n, p); may be the user's own memory, so never written to
+    coding: Coding
+    index: pd.Index | None  # row labels, where the user gave some
+
+
+def as_frame(X: TableLike) -> pd.DataFrame | None:
+    """X as a pandas frame with text column names, or None if its columns have no names."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    elif isinstance(X, xr.DataArray) and X.ndim == 2:
+        X = X.to_pandas()
+    elif type(X).__module__.startswith("polars") and hasattr(X, "columns"):
+        X = pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()})
+    elif isinstance(X, dict):
+        X = pd.DataFrame(X)
+    if not isinstance(X, pd.DataFrame):
+        return None
+    if X.columns.equals(pd.RangeIndex(X.shape[1])) and all(t.kind in "fiub" for t in X.dtypes):
+        return None
+    names = [str(name) for name in X.columns]
+    require_unique(names)
+    return X.set_axis(names, axis=1)
+
+
+def infer_coding(X: TableLike) -> Coding:
+    frame = as_frame(X)
+    if frame is not None:
+        return Coding.infer(frame)
+    return Coding.numeric(range(np.shape(X)[1] if np.ndim(X) > 1 else 1), named=False)
+
+
+def read_table(X: TableLike, coding: Coding | None = None) -> Table:
+    """The design matrix of X. With a `coding`, named columns are found by name."""
+    frame = as_frame(X)
+    if frame is not None:
+        check_predictors(frame.shape[1], len(frame))
+        coding = coding if coding and coding.named else _same_width(Coding.infer(frame), coding)
+        values = coding.encode(frame)
+    else:
+        values = _matrix(X)
+        coding = coding or Coding.numeric(range(values.shape[1]), named=False)
+        _same_width(Coding.numeric(range(values.shape[1])), coding)
+    if 0 in values.shape:
+        raise ValueError(f"X has shape {values.shape}; it needs at least one row and one column.")
+    require_finite(values, "X", coding.names)
+    return Table(values, coding, X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
+
+
+def read_vector(vector: TableLike, name: str, table: Table) -> np.ndarray:
+    """One number for each row of the table, aligned by index where both have one."""
+    if isinstance(vector, pd.DataFrame) and vector.shape[1] == 1:
+        vector = vector.iloc[:, 0]
+    if np.ndim(vector) == 0 and isinstance(vector, str):
+        raise ValueError(f"{name} must be the values themselves, as in data[{vector!r}].")
+    rows = len(table.values)
+    if isinstance(vector, pd.Series) and table.index is not None and len(vector) == rows:
+        vector = _aligned(vector, name, table.index)
+    values = as_floats(vector, name)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but X has {rows} rows. Give one value for each row."
+        )
+    require_finite(values.ravel(), name)
+    return values.ravel()
+
+
+def read_weights(weights: TableLike, table: Table) -> np.ndarray | None:
+    if weights is None:
+        return None
+    values = read_vector(weights, "weights", table)
+    if (values < 0).any() or not values.any():
+        raise ValueError("weights must not be negative, and at least one must be positive.")
+    return values
+
+
+def as_floats(values: TableLike, name: str) -> np.ndarray:
+    try:
+        if isinstance(values, pd.Series):
+            return values.to_numpy(float, na_value=np.nan)
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        if isinstance(values, np.ma.MaskedArray):
+            return values.astype(float).filled(np.nan)
+        return np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must hold real numbers ({error}). Convert it; predictors that are text go in "
+            "a data frame, which codes them."
+        ) from error
+
+
+def require_finite(values: np.ndarray, name: str, columns: list[str] | None = None) -> None:
+    # Reductions, so that the usual case allocates nothing.
+    if not values.size or np.isfinite([values.min(), values.max()]).all():
+        return
+    bad = ~np.isfinite(values).reshape(len(values), -1)
+    where = f" in {listing(np.array(columns)[bad.any(axis=0)])}" if columns else ""
+    raise ValueError(
+        f"{name} has {bad.sum()} missing or infinite values{where}, first in row "
+        f"{bad.any(axis=1).argmax()}. Drop those rows or fill them in."
+    )
+
+
+def _matrix(X: TableLike) -> np.ndarray:
+    if sparse.issparse(X):
+        check_predictors(X.shape[1], X.shape[0])
+        X = X.toarray()
+    values = as_floats(X, "X")
+    if values.ndim not in (1, 2):
+        raise ValueError(f"X must be a table of rows and columns; it has shape {values.shape}.")
+    values = values[:, None] if values.ndim == 1 else values
+    check_predictors(values.shape[1], len(values))
+    return values
+
+
+def _same_width(found: Coding, expected: Coding | None) -> Coding:
+    if expected and len(found.columns) != len(expected.columns):
+        raise ValueError(
+            f"X has {len(found.columns)} columns, but {len(expected.columns)} are needed: "
+            f"{listing(expected.names)}."
+        )
+    return found
+
+
+def _aligned(vector: pd.Series, name: str, index: pd.Index) -> pd.Series:
+    if vector.index.equals(index):
+        return vector
+    if index.is_unique and vector.index.is_unique and index.isin(vector.index).all():
+        return vector.reindex(index)
+    raise ValueError(
+        f"X and {name} have different indexes, so their rows cannot be paired. Give them the same "
+        f"index, or pass {name}.to_numpy() to pair them by position."
+    )
+
+
+def _from_polars(column: Any) -> Any:
+    # Column by column, since polars' own conversion needs pyarrow.
+    if type(column.dtype).__name__ == "Enum":
+        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list())
+    if type(column.dtype).__name__ == "Categorical":
+        return pd.Categorical(column.to_numpy())
+    return column.to_numpy()

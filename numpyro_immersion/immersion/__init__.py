@@ -1,0 +1,1 @@
+"""Choose lam, project the draws and assemble the result."""

@@ -1,0 +1,1 @@
+"""The conjugate model and its exact sampler."""

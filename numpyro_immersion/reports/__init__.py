@@ -1,0 +1,1 @@
+"""Tables, intervals, regions and predictions from a result."""

@@ -1,0 +1,1 @@
+"""Read traces and write results: the only code that knows ArviZ versions and group names."""

@@ -1,0 +1,123 @@
+"""Traces of any kind as plain dictionaries of datasets, and back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpyro.infer import MCMC
+
+# An `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1).
+Trace = Any
+
+SAMPLE_DIMS = ("chain", "draw")
+
+
+@cache
+def _arviz_uses_trees() -> bool:
+    return not version("arviz").startswith("0.")
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A trace's groups by name. The datasets may share the user's memory: never write to them."""
+
+    datasets: dict[str, xr.Dataset]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    as_tree: bool = field(default_factory=_arviz_uses_trees)
+
+    def __getitem__(self, name: str) -> xr.Dataset:
+        return self.datasets[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.datasets
+
+    def variables(self, name: str) -> dict[str, xr.DataArray]:
+        """The variables of a group, or none if the trace lacks it."""
+        return {str(key): a for key, a in self[name].data_vars.items()} if name in self else {}
+
+    def pack(self) -> Trace:
+        if self.as_tree:
+            return xr.DataTree.from_dict({"/": xr.Dataset(attrs=self.attrs), **self.datasets})
+        # Imported late: ArviZ 0.23 takes seconds to load, and it changes matplotlib's state.
+        import arviz
+
+        return arviz.InferenceData(attrs=self.attrs, **self.datasets)
+
+
+def unpack(trace: Any) -> Groups:
+    """Read a trace, a posterior dataset, a NumPyro `MCMC` or a dictionary of samples."""
+    if isinstance(trace, Groups):
+        return trace
+    if isinstance(trace, xr.DataTree):
+        nodes = {name: node.to_dataset() for name, node in trace.children.items()}
+        groups = Groups(nodes or {"posterior": trace.to_dataset()}, dict(trace.attrs), True)
+    elif type(trace).__name__ == "InferenceData":
+        groups = Groups({name: trace[name] for name in trace.groups()}, dict(trace.attrs), False)
+    elif isinstance(trace, xr.Dataset):
+        groups = Groups({"posterior": trace})
+    elif isinstance(trace, xr.DataArray):
+        groups = Groups({"posterior": trace.to_dataset(name=trace.name or "beta")})
+    elif isinstance(trace, MCMC):
+        groups = _from_mcmc(trace)
+    elif isinstance(trace, Mapping):
+        groups = Groups({"posterior": draws_dataset({k: np.asarray(v)[None] for k, v in trace.items()})})
+    else:
+        raise TypeError(
+            "The trace must be an ArviZ trace, a NumPyro MCMC object or a dict of samples; got "
+            f"{type(trace).__name__}. Open a saved trace with arviz.from_netcdf."
+        )
+    if "posterior" not in groups:
+        raise ValueError("The trace has no posterior group. Sample the posterior first.")
+    datasets = {name: _by_chain(dataset) for name, dataset in groups.datasets.items()}
+    if not set(SAMPLE_DIMS) <= set(datasets["posterior"].dims):
+        raise ValueError("The posterior needs the dimensions chain and draw, or sample.")
+    return Groups(datasets, groups.attrs, groups.as_tree)
+
+
+def draws_dataset(
+    samples: Mapping[str, np.ndarray],
+    dims: Mapping[str, tuple[str, ...]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Arrays of shape (chain, draw, ...) as a dataset, labelled as ArviZ would."""
+    if len({values.shape[:2] for values in samples.values()}) != 1:
+        shapes = {name: values.shape[1:] for name, values in samples.items()}
+        raise ValueError(
+            f"Every variable must have the same number of draws on its first axis; got {shapes}."
+        )
+    variables, sizes = {}, {}
+    for name, values in samples.items():
+        own = (dims or {}).get(name, [f"{name}_dim_{k}" for k in range(values.ndim - 2)])
+        variables[name] = ((*SAMPLE_DIMS, *own), values)
+        sizes.update(zip((*SAMPLE_DIMS, *own), values.shape))
+    labels = {dim: (coords or {}).get(dim, np.arange(size)) for dim, size in sizes.items()}
+    return xr.Dataset(variables, labels)
+
+
+def _from_mcmc(mcmc: MCMC) -> Groups:
+    samples = {k: np.asarray(v) for k, v in mcmc.get_samples(group_by_chain=True).items()}
+    datasets = {"posterior": draws_dataset(samples)}
+    extra = mcmc.get_extra_fields(group_by_chain=True)
+    if "diverging" in extra:
+        datasets["sample_stats"] = draws_dataset({"diverging": np.asarray(extra["diverging"])})
+    return Groups(datasets)
+
+
+def _by_chain(dataset: xr.Dataset) -> xr.Dataset:
+    """Give draws that were stacked on `sample`, or taken from one chain, both sample dimensions."""
+    if "sample" in dataset.dims and "draw" not in dataset.dims:
+        index = dataset.indexes.get("sample")
+        levels = list(getattr(index, "names", []))
+        if sorted(map(str, levels)) == list(SAMPLE_DIMS) and index is not None:
+            complete = np.prod([index.get_level_values(name).nunique() for name in levels])
+            if index.is_unique and len(index) == complete:
+                return dataset.unstack("sample").transpose(*SAMPLE_DIMS, ...)
+        dataset = dataset.drop_vars(["sample", *SAMPLE_DIMS], errors="ignore").rename(sample="draw")
+        dataset = dataset.assign_coords(draw=np.arange(dataset.sizes["draw"]))
+    if "draw" in dataset.dims and "chain" not in dataset.dims:
+        dataset = dataset.expand_dims("chain" if "chain" in dataset.coords else {"chain": [0]})
+    return dataset
