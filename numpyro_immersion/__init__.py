@@ -1,1 +1,3 @@
 from .errors import ImmersionWarning
+from . import penalties
+from .immersion.project import project

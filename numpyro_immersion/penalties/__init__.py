@@ -7,11 +7,13 @@ from ..errors import listing
 from .base import FunctionMap, Map, Penalty
 from .concave import MCP, SCAD
 from .convex import AdaptiveLasso, ElasticNet, Lasso, NonNegativeGarrote, RelaxedLasso
+from .dantzig import Dantzig
 
 __all__ = [
     "MCP",
     "SCAD",
     "AdaptiveLasso",
+    "Dantzig",
     "ElasticNet",
     "Lasso",
     "NonNegativeGarrote",
@@ -29,6 +31,7 @@ BY_NAME: dict[str, type[Map]] = {
     "garrote": NonNegativeGarrote,
     "elastic_net": ElasticNet,
     "relaxed_lasso": RelaxedLasso,
+    "dantzig": Dantzig,
 }
 
 

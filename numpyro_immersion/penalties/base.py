@@ -9,7 +9,7 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from ..solver import Array, Problem, ProximalRule, Solution, solve
+from ..solver import Array, Problem, ProximalRule, Solution, is_traced, solve
 
 
 class Map(ABC):
@@ -63,17 +63,17 @@ class FunctionMap(Map):
                 draw[:] = image + 0.0
             return result
 
+        if is_traced(problem.factors) or np.any(problem.factors != 1):
+            raise ValueError(
+                "A function cannot honour keep= or penalty_factor=. Handle those coefficients "
+                "inside it, or subclass penalties.Penalty, whose prox receives the factors."
+            )
         arguments = problem.theta, problem.geometry.dense(), problem.lam
         if problem.xp is not np:
             shape = jax.ShapeDtypeStruct(problem.theta.shape, problem.theta.dtype)
             u = jax.pure_callback(mapped, shape, *arguments, vmap_method="sequential")
         else:
-            if np.any(problem.factors != 1):
-                raise ValueError(
-                    "A function cannot honour keep= or penalty_factor=. Handle those coefficients "
-                    "inside it, or subclass penalties.Penalty, whose prox receives the factors."
-                )
-            with jax.enable_x64():
+            with jax.enable_x64(), jax.core.eval_context():
                 u = mapped(*arguments)
         return Solution(u, np.zeros(len(u)), np.zeros(len(u), "int32"))
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from .eager import solve_eagerly
+from .eager import require_converged, solve_eagerly
 from .geometry import Array, Geometry, is_traced
+from .linear import solve_programme
 from .problem import MAX_ITER, TOLERANCE, Problem, Solution
 from .rules import ProximalRule, RadialRule, Rule
+from .simplex import Programme
 from .traced import solve_traced
 
 __all__ = [
@@ -14,11 +16,14 @@ __all__ = [
     "Array",
     "Geometry",
     "Problem",
+    "Programme",
     "ProximalRule",
     "RadialRule",
     "Solution",
     "is_traced",
+    "require_converged",
     "solve",
+    "solve_programme",
 ]
 
 

@@ -30,7 +30,8 @@ def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
     width = block_width(p)
     point, residual = problem.initial(), np.full(draws, np.inf)
     in_stage, total = np.zeros(draws, "int32"), np.zeros(draws, "int32")
-    with jax.enable_x64():
+    # Concrete input is solved at once, even while the caller is tracing something else.
+    with jax.enable_x64(), jax.core.eval_context():
         operators = geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
         operators = jax.device_put(operators)
 
@@ -42,7 +43,7 @@ def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
         progress = Progress(point[padded], residual[padded], in_stage[padded])
         progress.residual[count:] = 0
         controls = np.array([problem.tolerance, budget, int(paused_share * count)], float)
-        with jax.enable_x64():
+        with jax.enable_x64(), jax.core.eval_context():
             progress = iterate(rule, geometry.factored, operators, batch, progress, controls)
             point[rows], residual[rows], in_stage[rows] = (np.asarray(a)[:count] for a in progress)
 
@@ -50,7 +51,9 @@ def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for stage, budget in enumerate(budgets):
             newton = stage > 0
-            while (rows := np.flatnonzero((residual >= problem.tolerance) & (in_stage < budget))).size:
+            while (
+                rows := np.flatnonzero((residual >= problem.tolerance) & (in_stage < budget))
+            ).size:
                 blocks = [rows[first : first + width] for first in range(0, len(rows), width)]
                 task = partial(advance, newton, budget, PAUSED_SHARE if len(blocks) > 2 else 0)
                 list(pool.map(task, blocks) if len(blocks) > 1 else map(task, blocks))
@@ -59,21 +62,21 @@ def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
             in_stage[:] = 0
             if not (residual >= problem.tolerance).any():
                 break
-    failed = residual[~(residual < problem.tolerance)]
-    if failed.size:
-        capped = sum(budgets) > problem.max_iter - LATER_STAGE
-        raise ConvergenceError(_failure(failed, problem, capped))
+    require_converged(residual, problem, capped=sum(budgets) > problem.max_iter - LATER_STAGE)
     return Solution(point, residual, total)
 
 
-def _failure(residuals: np.ndarray, problem: Problem, capped: bool) -> str:
+def require_converged(residual: np.ndarray, problem: Problem, capped: bool) -> None:
+    residuals = residual[~(residual < problem.tolerance)]
+    if not residuals.size:
+        return
     if np.isnan(residuals).any():
         remedy = "The steps gave NaN: check the penalty, and that the Gram matrix is valid."
     elif capped:
         remedy = f"Raise max_iter (now {problem.max_iter}), or use a larger lam."
     else:
         remedy = "Use a larger lam, or drop predictors that are nearly collinear."
-    return (
+    raise ConvergenceError(
         f"{len(residuals)} of {len(problem.theta)} draws did not converge: the worst optimality "
         f"residual is {residuals.max():.2g} of the threshold, and the tolerance is "
         f"{problem.tolerance:.0e}. {remedy}"
