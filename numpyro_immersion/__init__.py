@@ -1,3 +1,3 @@
 from .errors import ImmersionWarning
-from . import penalties
+from . import datasets, penalties
 from .immersion.project import project
