@@ -14,7 +14,8 @@ from .convex import Lasso
 
 class _Concave(Map, RadialRule):
     """The objective can have several local minima. Each draw descends from its own lasso
-    solution, by steps that depend neither on the other draws nor on the order of the columns.
+    solution, by steps that depend neither on the other draws nor on the order of the columns. Only
+    rounding does, which can tip a draw that lies on the ridge between two minima.
     """
 
     jumps: ClassVar[bool] = True

@@ -84,8 +84,9 @@ class ElasticNet(Map, RadialRule):
             raise ValueError(f"l1_ratio must be in (0, 1] and scale positive; got {self!r}.")
 
     def parameters(self, threshold: Array, pilot: Array, magnitude: Array) -> tuple[Array, ...]:
-        scale = self.scale or (pilot**2).sum(axis=-1, keepdims=True) ** 0.5
-        return threshold, threshold * (1 / self.l1_ratio - 1) / (scale + (scale == 0))
+        squared = (pilot**2).sum(axis=-1, keepdims=True)
+        scale = self.scale or (squared + (squared == 0)) ** 0.5
+        return threshold, threshold * (1 / self.l1_ratio - 1) / scale
 
     def value(self, r: Array, threshold: Array, ridge: Array) -> Array:
         return threshold * r + ridge * r**2 / 2

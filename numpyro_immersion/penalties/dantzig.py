@@ -37,8 +37,8 @@ class Dantzig(Map):
         draws, p = problem.theta.shape
         if p > MAX_PREDICTORS:
             raise ValueError(
-                f"The Dantzig selector takes at most {MAX_PREDICTORS:,} predictors, since it solves "
-                f"a dense linear programme for each draw; got {p:,}. Use the lasso, or screen first."
+                f"The Dantzig selector takes at most {MAX_PREDICTORS:,} predictors, since each "
+                f"draw is a dense linear programme; got {p:,}. Use the lasso, or screen first."
             )
         rays = None if problem.geometry.groups is None else _rays(problem)
         gram = problem.geometry.dense()

@@ -1,7 +1,7 @@
 """Newton steps on each draw's support, for the draws on which the splitting crawls.
 
-The splitting finds the support and then converges at a rate set by its condition number. On the support
-the objective is smooth, so a linear solve finishes the job whatever that number is.
+The splitting finds the support and then converges at a rate set by its condition number. On the
+support the objective is smooth, so a linear solve finishes the job whatever that number is.
 """
 
 import numpy as np

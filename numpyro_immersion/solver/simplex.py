@@ -46,6 +46,7 @@ class _Basis:
     low: np.ndarray
     high: np.ndarray
     slope: np.ndarray
+    norm: np.ndarray  # Harris's Devex estimate of the length of its row
     # A non-basic one rests at a kink of its cost, and its price stays within the slopes there.
     nonbasic: np.ndarray
     price: np.ndarray
@@ -60,7 +61,7 @@ class _Basis:
         _, target, bound, cost = programme
         draws, p = target.shape
         u, terms = np.tile(np.arange(p), (draws, 1)), np.empty((draws, 0, p))
-        basic = u + p, target.copy(), -bound, bound.copy(), np.zeros((draws, p))
+        basic = u + p, target.copy(), -bound, bound.copy(), np.zeros_like(cost), np.ones_like(cost)
         nonbasic = u, np.zeros((draws, p)), -cost, cost.copy()
         return cls(np.arange(draws), *basic, *nonbasic, terms, terms)
 
@@ -108,7 +109,7 @@ def _pivot(programme: Programme, basis: _Basis, used: int) -> np.ndarray:
         return (across[each, :used, index][:, None] @ along[:, :used])[:, 0] - first
 
     excess = basis.value - np.minimum(np.maximum(basis.value, basis.low), basis.high)
-    i = abs(excess).argmax(axis=1)
+    i = ((abs(excess) - FEASIBILITY) / basis.norm).argmax(axis=1)
     excess, leaving = excess[each, i], basis.basic[each, i]
     side = np.where(excess > 0, 1.0, -1.0)
     row = line(i, basis.columns, basis.rows)
@@ -137,6 +138,9 @@ def _pivot(programme: Programme, basis: _Basis, used: int) -> np.ndarray:
     column = line(j, basis.rows, basis.columns)
     step = -excess * inverse
     basis.value += column * step[:, None]
+    pivot_norm = basis.norm[each, i] * abs(inverse)
+    np.maximum(basis.norm, abs(column) * pivot_norm[:, None], out=basis.norm)
+    basis.norm[each, i] = np.where(swaps, np.maximum(pivot_norm, 1), basis.norm[each, i])
     column[each, i] += 1
     row[each, j] -= 1
     basis.columns[:, used] = column

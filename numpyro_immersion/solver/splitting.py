@@ -112,6 +112,9 @@ def iterate(
         slope = gradient(u)
         reached = (jnp.abs(slope + (z - u) / step) * per_unit).max(axis=1)
         reached = jnp.where(active, reached, residual)
+        if rule.concavity:
+            # Rounding can decide which local minimum is reached, so it must not follow the batch.
+            return z, u, slope, reached, iterations + allowed, length
         # Extrapolate the observed rate to when most draws will be done.
         gained = jnp.log(jnp.minimum(residual, 1.0) / reached)
         needed = jnp.log(reached / tolerance) * length / jnp.maximum(gained, 0.1)
@@ -120,13 +123,16 @@ def iterate(
         length = jnp.ceil(jnp.clip(length, SHORTEST_RUN, LONGEST_RUN)).astype(step.dtype)
         return z, u, slope, reached, iterations + allowed, length
 
-    u, slope = progress.point, gradient(progress.point)
-    # At a solution the gradient is within the threshold; far from one it would overshoot.
-    bound = batch.parameters[0]
-    guess = u - step * (slope if isinstance(rule, ProximalRule) else slope.clip(-bound, bound))
     resumed = (progress.iterations > 0)[:, None]
-    z = jnp.where(resumed, u, guess)
-    first = jnp.asarray(LONGEST_RUN if len(step) > 32 else LONGEST_RUN // 2, step.dtype)
+    u = jnp.where(resumed, prox(progress.point), progress.point)
+    slope = gradient(u)
+    # Far from a solution the whole gradient would overshoot. A later stage starts near one, and
+    # must not disturb it: there the gradient can exceed the threshold, as for the elastic net.
+    bound = jnp.where(jnp.isinf(progress.residual)[:, None], batch.parameters[0], jnp.inf)
+    guess = u - step * (slope if isinstance(rule, ProximalRule) else slope.clip(-bound, bound))
+    z = jnp.where(resumed, progress.point, guess)
+    short = rule.concavity or len(step) <= 32
+    first = jnp.asarray(LONGEST_RUN // 2 if short else LONGEST_RUN, step.dtype)
     z, u, _, residual, iterations, _ = lax.while_loop(
         lambda state: unfinished(state[3], state[4]).sum() > stragglers,
         run,
