@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"Unknown {name} {value!r}. Choose from {listing(choices)}.")
 
 
-def number(name: str, value: object, above: float = -np.inf, under: float = np.inf) -> float:
+def number(name: str, value: Any, above: float = -np.inf, under: float = np.inf) -> float:
     """`value` as a float, which must lie strictly between the limits."""
     scalar = np.asarray(value).item() if np.ndim(value) == 0 else None
     if (

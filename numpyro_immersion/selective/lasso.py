@@ -14,7 +14,7 @@ from .selection import refuse_ties
 from .table import tabulate
 from .targets import TARGET, Contrasts
 
-# With fewer residual degrees of freedom, a 95% interval that takes sigma as known covers under 94%.
+# At this many residual degrees of freedom, a 95% interval that takes sigma as known covers 94%.
 FEW_DF = 30
 # Keeps our random numbers apart from those of a user who simulates y from the same seed.
 STREAM = 1803_01665

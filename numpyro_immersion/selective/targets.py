@@ -1,7 +1,7 @@
 """The quantities that the intervals are for: contrasts of the selected model's coefficients."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from .checks import number
 
 TARGET = "coefficient in the selected model"
 
-Contrasts = Mapping[Any, Mapping[Any, float]] | pd.DataFrame
+Contrasts: TypeAlias = Mapping[Any, Mapping[Any, float]] | pd.DataFrame
 
 
 class Rows(tuple[int, ...]):
