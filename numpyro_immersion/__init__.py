@@ -1,4 +1,35 @@
-from .errors import ImmersionWarning
-from . import datasets, penalties
+"""Sparse posteriors and calibrated intervals from any regression trace."""
+
+from . import datasets, penalties, selective
+from .design.statistics import SufficientStats, sufficient_stats
+from .errors import ConvergenceError, ImmersionWarning
+from .immersion.immerse import immerse
+from .immersion.path import inclusion_path
 from .immersion.project import project
-from . import selective
+from .models.conjugate import conjugate_model
+from .models.exact import sample_conjugate
+from .reports.credibility import credibility_level
+from .reports.prediction import predict
+from .reports.selection import inclusion_probabilities, model_probabilities
+from .reports.summary import intervals, summary
+
+__all__ = [
+    "ConvergenceError",
+    "ImmersionWarning",
+    "SufficientStats",
+    "conjugate_model",
+    "credibility_level",
+    "datasets",
+    "immerse",
+    "inclusion_path",
+    "inclusion_probabilities",
+    "intervals",
+    "model_probabilities",
+    "penalties",
+    "predict",
+    "project",
+    "sample_conjugate",
+    "selective",
+    "sufficient_stats",
+    "summary",
+]

@@ -81,7 +81,9 @@ class Coding:
         labels = {s: self._labels(s, frame[found[s]]) for s in sources if s in self.levels}
         values = np.empty((len(frame), len(self.columns)), order="F")
         for j, (_, source, level) in enumerate(self.columns):
-            values[:, j] = _numbers(frame[found[source]]) if level is None else labels[source] == level
+            values[:, j] = (
+                _numbers(frame[found[source]]) if level is None else labels[source] == level
+            )
         return values
 
     def _labels(self, source: str, column: pd.Series) -> np.ndarray:

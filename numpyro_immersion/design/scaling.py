@@ -61,7 +61,9 @@ class Scaling:
 
         ranks = [len(group.outward) for group in self._groups]
         self._edges = len(self._single) + np.cumsum([0, *ranks])
-        labels = np.repeat(np.arange(len(self._single) + len(ranks)), [1] * len(self._single) + ranks)
+        labels = np.repeat(
+            np.arange(len(self._single) + len(ranks)), [1] * len(self._single) + ranks
+        )
         self.factors = np.r_[factors[self._single], [factors[m].min() for m in members]][labels]
         groups = labels if max(ranks, default=1) > 1 else None
         self._build_geometry(moments, groups)
@@ -102,6 +104,16 @@ class Scaling:
         else:
             self.geometry, self.covariance = Geometry(gram, groups), products[-1]
 
+    def unscaled(self) -> tuple[Geometry, np.ndarray]:
+        """The Gram matrix of all the columns in the user's units, and their covariance with y."""
+        moments, p = _second_moments(self.stats, self.options), len(self.constant)
+        return _restrict(moments, np.arange(p)), moments.times(np.eye(1, p + 1, p)[0])[:-1]
+
+    def slots(self, columns: np.ndarray) -> np.ndarray:
+        """Which of the solver's coordinates stand for the chosen `columns` (a mask)."""
+        in_groups = [np.full(len(g.outward), columns[g.columns].any()) for g in self._groups]
+        return _join(columns[self._single], in_groups)
+
     def columns_inward(self, X: np.ndarray) -> np.ndarray:
         """Rows of the centred design, or of anything in its units, in the solver's coordinates."""
         parts = [X[..., group.columns] @ group.outward.T for group in self._groups]
@@ -123,6 +135,16 @@ class Scaling:
         for group, first, last in zip(self._groups, self._edges, self._edges[1:]):
             beta[..., group.columns] = u[..., first:last] @ group.outward + 0.0
         return beta
+
+    def support(self, u: np.ndarray) -> np.ndarray:
+        """Which columns are in the model, given the solver's coefficients."""
+        if len(self._single) == len(self.constant):
+            return u != 0
+        present = np.zeros((*u.shape[:-1], len(self.constant)), bool)
+        present[..., self._single] = u[..., : len(self._single)] != 0
+        for group, first, last in zip(self._groups, self._edges, self._edges[1:]):
+            present[..., group.columns] = u[..., first:last].any(axis=-1, keepdims=True)
+        return present
 
     @cached_property
     def least_squares(self) -> np.ndarray:
@@ -158,7 +180,7 @@ class Scaling:
         """Refuse tied columns where there are rows enough to fit all, and name them otherwise."""
         names = np.array(self.stats.names)
         if self.n > np.count_nonzero(~self.constant) + self.options.centre:
-            tied = abs(self.outward(self.dependent * np.sqrt(np.arange(len(self.factors)) + 2))) > 0
+            tied = self.support(self.dependent)
             for members in self.copies:
                 tied[members] = True
             if tied.any():

@@ -128,7 +128,9 @@ def fold_labels(folds: int | TableLike, n: int, seed: int | None) -> np.ndarray:
         return np.random.default_rng(seed).permutation(n) % folds
     distinct, labels = np.unique(np.asarray(folds), return_inverse=True)
     if labels.shape != (n,) or len(distinct) < 2:
-        raise ValueError(f"folds must give a label to each of the {n} rows, with at least two labels.")
+        raise ValueError(
+            f"folds must give a label to each of the {n} rows, with at least two labels."
+        )
     return labels
 
 

@@ -11,7 +11,7 @@ from ..solver import Problem
 STEP, BATCH = 0.85, 6
 
 
-class Pilot(NamedTuple):
+class Noise(NamedTuple):
     sigma: float
     df: int  # the residual degrees of freedom behind sigma
 
@@ -19,10 +19,12 @@ class Pilot(NamedTuple):
 def universal_lam(scaling: Scaling, sigma: float) -> float:
     """The lam that noise alone rarely exceeds in any coordinate: 2 sigma sqrt(2 log(p) / n)."""
     diagonal = scaling.geometry.diagonal
-    return float(2 * sigma * np.sqrt(2 * np.log(max(len(diagonal), 2)) * diagonal.max() / scaling.n))
+    return float(
+        2 * sigma * np.sqrt(2 * np.log(max(len(diagonal), 2)) * diagonal.max() / scaling.n)
+    )
 
 
-def sparse_pilot(scaling: Scaling) -> Pilot:
+def sparse_pilot(scaling: Scaling) -> Noise:
     """The MCP fit at the least lam that is still universal for the sigma of its own residuals.
 
     MCP does not shrink large coefficients, so their bias does not leak into sigma.
@@ -30,7 +32,7 @@ def sparse_pilot(scaling: Scaling) -> Pilot:
     free = scaling.n - scaling.options.centre
     if free < 3:
         raise ValueError(f"{scaling.n} rows are too few to estimate the noise. Collect more.")
-    best = Pilot(scaling.noise(scaling.response_variance, free), free)
+    best = Noise(scaling.noise(scaling.response_variance, free), free)
     theta = np.tile(scaling.least_squares, (BATCH, 1))
     lams = universal_lam(scaling, best.sigma) * STEP ** np.arange(BATCH)
     while True:
@@ -41,7 +43,7 @@ def sparse_pilot(scaling: Scaling) -> Pilot:
         ):
             if size > free / 2:
                 return best
-            pilot = Pilot(scaling.noise(error, free - size), int(free - size))
+            pilot = Noise(scaling.noise(error, free - size), int(free - size))
             if lam >= STEP**0.5 * universal_lam(scaling, pilot.sigma):
                 best, found = pilot, True
         if not found:

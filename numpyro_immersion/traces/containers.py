@@ -64,7 +64,9 @@ def unpack(trace: Any) -> Groups:
     elif isinstance(trace, MCMC):
         groups = _from_mcmc(trace)
     elif isinstance(trace, Mapping):
-        groups = Groups({"posterior": draws_dataset({k: np.asarray(v)[None] for k, v in trace.items()})})
+        groups = Groups(
+            {"posterior": draws_dataset({k: np.asarray(v)[None] for k, v in trace.items()})}
+        )
     else:
         raise TypeError(
             "The trace must be an ArviZ trace, a NumPyro MCMC object or a dict of samples; got "

@@ -1,0 +1,127 @@
+"""The data behind each coefficient vector, as a weighted least-squares problem."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..design.families import GAUSSIAN
+from ..design.scaling import Scaling, constant_columns
+from ..design.statistics import SufficientStats, fold_labels, summarise_folds, summarise_rows
+from ..design.tables import Table
+from ..models.pilot import Noise, sparse_pilot
+from ..traces.consistency import checked_draws
+from ..traces.layout import per_block
+from ..traces.regression import Regression
+
+# The degrees of freedom of a noise level that is taken as known.
+KNOWN = 10**9
+
+
+@dataclass(frozen=True)
+class Block:
+    stats: SufficientStats
+    gain: float  # the mean Fisher weight
+    # Whether the projection centres X, which it may only if an intercept can take up the change.
+    centre: bool
+    carrier: int | None  # the constant column that is the intercept, if no variable is
+
+
+def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Block]:
+    """`folds` is None unless cross-validation needs them."""
+    if folds is not None and not regression.has_response:
+        raise ValueError("Cross-validation needs the response. Pass y=, or choose another lam.")
+    stats, rows = regression.stats, regression.rows
+    if stats is not None and (folds is None or rows is None or rows.y is None):
+        if folds is not None and not stats.folds:
+            raise ValueError(
+                "Cross-validation needs X and y, or statistics from sufficient_stats(..., folds=10)."
+            )
+        return [_block(regression, stats, 1.0)]
+    assert rows is not None
+    response, fisher = _working_data(regression)
+    prior = np.ones(len(rows.X)) if rows.weights is None else rows.weights
+    table = Table(rows.X, regression.specification.coding, None)
+    count = regression.specification.layout.blocks(regression.posterior)
+    labels = None
+    if folds is not None:
+        repeats = count if regression.specification.per_outcome else 1
+        labels = np.repeat(fold_labels(folds, len(prior) // repeats, seed), repeats)
+    blocks = []
+    for number in range(count):
+        own = prior if rows.block is None else prior * (rows.block == number)
+        if np.count_nonzero(own) < 2:
+            raise ValueError(
+                f"Coefficient vector {number} has fewer than two rows of data, which is too few to "
+                "project it. Drop it from the trace, or project the population's coefficients."
+            )
+        gain = float(np.average(fisher, weights=own))
+        weights = None if (own * fisher == 1).all() else own * fisher / gain
+        if labels is None:
+            stats = summarise_rows(table, response, weights)
+        else:
+            stats = summarise_folds(table, response, weights, labels)
+        blocks.append(_block(regression, stats, gain))
+    return blocks
+
+
+def _block(regression: Regression, stats: SufficientStats, gain: float) -> Block:
+    layout, posterior = regression.specification.layout, regression.posterior
+    intercept = layout.read_intercept(posterior)
+    if intercept is not None and intercept.shape[1] == layout.blocks(posterior):
+        return Block(stats, gain, True, None)
+    carriers = np.flatnonzero(constant_columns(stats) & (stats.mean[:-1] != 0))
+    return Block(stats, gain, bool(carriers.size), int(carriers[0]) if carriers.size else None)
+
+
+def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
+    """The response on the linear predictor's scale, and the Fisher weights at the posterior mean."""
+    specification, posterior, rows = regression.specification, regression.posterior, regression.rows
+    assert rows is not None
+    family, n = specification.family, len(rows.X)
+    response, fisher = np.zeros(n) if rows.y is None else rows.y, np.ones(n)
+    offset = 0.0 if rows.offset is None else np.atleast_2d(rows.offset).mean(axis=0)
+    if family.weight is not None:
+        sources = [
+            source for source in specification.parameters.values() if isinstance(source, str)
+        ]
+        mean = (
+            posterior[[*specification.layout.names, *sources]].astype(float).mean(["chain", "draw"])
+        )
+        eta = specification.linear_predictor(mean, rows._replace(offset=None))[0] + offset
+        given = {role: a[0] for role, a in specification.parameter_draws(mean, rows).items()}
+        specification.require(given)
+        response, fisher = family.working_response(response, eta, given), family.weight(eta, given)
+    return response - offset, fisher
+
+
+def has_own_residuals(regression: Regression) -> bool:
+    """Whether a fit of y on X shows the noise: a Gaussian model with no pooling and no other terms."""
+    specification, rows = regression.specification, regression.rows
+    plain = specification.extra_terms is None or (rows is not None and np.ndim(rows.offset) == 1)
+    unpooled = specification.per_outcome or not specification.layout.block_dim
+    return regression.has_response and specification.family is GAUSSIAN and plain and unpooled
+
+
+def noise_level(regression: Regression, scaling: Scaling, beta: np.ndarray) -> Noise:
+    """The sigma for which the dense draws have covariance sigma^2 C^-1 / n; NaN if unknown."""
+    specification = regression.specification
+    if has_own_residuals(regression):
+        if scaling.wide:
+            return sparse_pilot(scaling)
+        return Noise(scaling.least_squares_noise(), scaling.residual_df)
+    if (
+        specification.family.discrete
+        and regression.reproducible
+        and specification.extra_terms is None
+    ):
+        return Noise(1.0, KNOWN)
+    theta = scaling.inward(beta[checked_draws(regression.posterior, 4096)])
+    theta -= theta.mean(axis=0)
+    if theta.any():
+        trace = (scaling.geometry.times(theta) * theta).sum() / (len(theta) - 1)
+        return Noise(float(np.sqrt(scaling.n * trace / min(theta.shape[1], scaling.n))), KNOWN)
+    sigma = specification.parameters.get("sigma", np.nan)
+    return Noise(
+        per_block(regression.posterior, sigma).mean() if isinstance(sigma, str) else sigma, KNOWN
+    )

@@ -1,0 +1,60 @@
+"""Draws that calibrate a wide design, whose dense draws say nothing outside the rows' span.
+
+Each is V + z_j'(X D - X V) / (z_j' x_j), with V a sparse projection of a dense draw D and z_j the
+residual of a lasso of column j on the others (Pal & Ghosal, arXiv 2410.16577).
+"""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from ..design.scaling import Scaling
+from ..models.pilot import Noise, universal_lam
+from ..penalties import MCP, Lasso
+from ..solver import Geometry, Problem
+
+# The nodewise lam, in units of sqrt(2 log(p) / n).
+NODEWISE_LAM = 1.0
+# Any z_j gives a valid correction, so these lassos need not be solved tightly.
+NODEWISE_TOLERANCE = 1e-2
+NODEWISE_ENTRIES = 2**21
+
+
+class Debiaser:
+    def __init__(self, scaling: Scaling, noise: Noise, from_response: bool) -> None:
+        """With `from_response`, D is drawn afresh from y, so that the user's prior plays no part."""
+        self.scaling, self.noise, self.from_response = scaling, noise, from_response
+        self.rng = np.random.default_rng(0)
+        root = scaling.geometry.matrix
+        self.correction = _correction(root.tobytes(), root.shape, scaling.n)
+
+    @cached_property
+    def _inverse_root(self) -> np.ndarray:
+        return np.linalg.pinv(self.scaling.geometry.matrix, rcond=1e-7).T
+
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        scaling, (sigma, df) = self.scaling, self.noise
+        if self.from_response:
+            spread = sigma * np.sqrt(df / scaling.n / self.rng.chisquare(df, (len(theta), 1)))
+            errors = spread * self.rng.standard_normal((len(theta), len(self._inverse_root)))
+            theta = (scaling.response_root + errors) @ self._inverse_root
+        free = np.where(scaling.factors == 0, 0.0, 1.0)
+        problem = Problem(scaling.geometry, theta, universal_lam(scaling, sigma), free)
+        sparse = MCP().apply(problem).coefficients
+        return sparse + ((theta - sparse) @ scaling.geometry.matrix.T) @ self.correction
+
+
+@lru_cache(maxsize=1)
+def _correction(buffer: bytes, shape: tuple[int, int], n: int) -> np.ndarray:
+    """z_j / (z_j' x_j) as columns. It depends on X alone, so a simulation computes it once."""
+    root = np.frombuffer(buffer).reshape(shape)
+    geometry, p = Geometry(root / np.linalg.norm(root, axis=0), factored=True), shape[1]
+    lam = NODEWISE_LAM * np.sqrt(2 * np.log(max(p, 2)) / n)
+    residuals, length = np.empty(shape), max(NODEWISE_ENTRIES // p, 128)
+    for first in range(0, p, length):
+        columns = np.eye(min(length, p - first), p, first)
+        others = np.where(columns, np.inf, 1.0)
+        problem = Problem(geometry, columns, lam, others, tolerance=NODEWISE_TOLERANCE)
+        fitted = Lasso().apply(problem).coefficients
+        residuals[:, first : first + length] = geometry.matrix @ (columns - fitted).T
+    return residuals / (residuals * root).sum(axis=0)

@@ -1,0 +1,170 @@
+"""Exact, independent draws from the conjugate posterior."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+
+from ..design.families import GAUSSIAN
+from ..design.limits import check_entries
+from ..design.scaling import Options, Scaling
+from ..design.statistics import SufficientStats, summarise_rows
+from ..design.tables import TableLike, read_table, read_vector, read_weights
+from ..solver import Geometry
+from ..traces.containers import Trace
+from ..traces.fitted import fitted_trace
+from .conjugate import check_prior
+from .pilot import Noise, sparse_pilot
+
+# With more predictors than rows, the prior sd of a standardised coefficient, in sds of y.
+WIDE_PRIOR_SD = 3.0
+
+
+class _Normal(NamedTuple):
+    mean: np.ndarray
+    noise: np.ndarray  # draws with mean zero, for sigma = 1
+
+
+def check_draws(draws: int, chains: int, width: int) -> None:
+    for name, value in {"draws": draws, "chains": chains}.items():
+        if not isinstance(value, int | np.integer) or value < 1:
+            raise ValueError(f"{name} must be a positive whole number; got {value!r}.")
+    check_entries(int(draws) * int(chains), width)
+
+
+def sample_conjugate(
+    X: TableLike | SufficientStats,
+    y: TableLike = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | np.random.Generator | None = 0,
+    intercept: bool = True,
+    weights: TableLike = None,
+    prior_precision: float = 0.0,
+    b1: float = 0.0,
+    b2: float = 0.0,
+    log_likelihood: bool = False,
+) -> Trace:
+    """Draw exactly from the posterior of `conjugate_model`.
+
+    Under the default flat prior the marginals are the least-squares t distributions. When least
+    squares would leave no residuals (p >= n - 1), the prior becomes a wide normal and sigma comes
+    from a sparse pilot fit; those draws are meant for `immerse`.
+
+    Parameters
+    ----------
+    X, y : the predictors and the response, or `SufficientStats` in place of both. Text and
+        categorical columns are dummy-coded. A single column of ones is taken as the intercept.
+    draws, chains, seed : the draws are independent; chains only give the trace its usual shape
+    intercept, prior_precision, b1, b2 : as in `conjugate_model`
+    weights : row i has variance sigma^2 / weights[i]
+    log_likelihood : whether to store the pointwise log likelihood, for `arviz.loo`
+
+    Returns
+    -------
+    A trace with `beta` along `feature`, `intercept` and `sigma`.
+    """
+    check_prior(prior_precision, b1, b2)
+    table = None
+    if isinstance(X, SufficientStats):
+        if y is not None or weights is not None or log_likelihood:
+            raise ValueError("y, weights and log_likelihood need the rows of X, not statistics.")
+        stats = X
+        check_draws(draws, chains, len(stats.names))
+    elif y is None:
+        raise ValueError("y is missing. Pass the response after X.")
+    else:
+        table = read_table(X)
+        check_draws(draws, chains, table.values.shape[1])
+        y, weights = read_vector(y, "y", table), read_weights(weights, table)
+        stats = summarise_rows(table, y, weights)
+
+    rng, total = np.random.default_rng(seed), draws * chains
+    scaling = Scaling(stats, Options(centre=intercept))
+    if prior_precision:
+        carrier = None
+        normal, noise = _with_ridge_prior(scaling, prior_precision, total, rng)
+    else:
+        carrier = scaling.intercept_column()
+        scaling.report_ties(carrier)
+        normal, noise = _with_flat_prior(scaling, total, rng)
+    squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
+    sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
+    beta = normal.noise
+    beta *= sigma[:, None]
+    beta += normal.mean
+    samples, estimate = {"beta": beta, "sigma": sigma}, {"beta": normal.mean}
+    level = np.zeros(total)
+    if intercept:
+        level = stats.mean[-1] - beta @ scaling.centre
+        level += sigma * rng.standard_normal(total) / np.sqrt(stats.weight)
+        mean_level = stats.mean[-1] - normal.mean @ scaling.centre
+        if carrier is None:
+            samples["intercept"], estimate["intercept"] = level, mean_level
+        else:
+            beta[:, carrier], normal.mean[carrier], level = level, mean_level, np.zeros(total)
+
+    pointwise = None
+    if log_likelihood and table is not None:
+        check_entries(total, len(y), "rows")
+        precision = np.ones(len(y)) if weights is None else weights
+        given = {"sigma": sigma[:, None] / np.sqrt(np.where(precision > 0, precision, 1))}
+        pointwise = GAUSSIAN.log_density(y, level[:, None] + beta @ table.values.T, given)
+        pointwise = (pointwise * (precision > 0)).reshape(chains, draws, -1)
+    samples = {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()}
+    return fitted_trace(
+        "conjugate",
+        samples,
+        stats,
+        y=y,
+        weights=weights,
+        estimate=estimate,
+        log_likelihood=pointwise,
+    )
+
+
+def _with_flat_prior(
+    scaling: Scaling, total: int, rng: np.random.Generator
+) -> tuple[_Normal, Noise]:
+    weight = scaling.stats.weight
+    if scaling.wide:
+        noise, df = sparse_pilot(scaling)
+        ridge = noise**2 / (WIDE_PRIOR_SD**2 * scaling.response_variance * scaling.n)
+    else:
+        noise, df, ridge = scaling.least_squares_noise(), scaling.residual_df, 0.0
+    normal = _normal(scaling.geometry, scaling.covariance, ridge, weight, total, rng)
+    return _Normal(*map(scaling.outward, normal)), Noise(noise, df)
+
+
+def _with_ridge_prior(
+    scaling: Scaling, precision: float, total: int, rng: np.random.Generator
+) -> tuple[_Normal, Noise]:
+    """The prior acts in the user's units, on every column: it is proper, so ties do no harm."""
+    (geometry, covariance), weight = scaling.unscaled(), scaling.stats.weight
+    normal = _normal(geometry, covariance, precision / weight, weight, total, rng)
+    df = scaling.n - scaling.options.centre
+    error = scaling.response_variance - covariance @ normal.mean
+    return normal, Noise(scaling.noise(error, df), df)
+
+
+def _normal(
+    geometry: Geometry,
+    covariance: np.ndarray,
+    ridge: float,
+    weight: float,
+    total: int,
+    rng: np.random.Generator,
+) -> _Normal:
+    """The normal law with mean A^-1 covariance and variance A^-1 / weight, for A = C + ridge I."""
+    noise = rng.standard_normal((total, geometry.size))
+    if not geometry.factored:
+        upper = cholesky(geometry.matrix + ridge * np.eye(geometry.size))
+        root = solve_triangular(upper, np.eye(geometry.size) / np.sqrt(weight))
+        return _Normal(cho_solve((upper, False), covariance), noise @ root.T)
+    # In O(n^2 p): outside the span of the rows, the posterior is the prior.
+    _, singular, basis = np.linalg.svd(geometry.matrix, full_matrices=False)
+    mean = (basis @ covariance / (singular**2 + ridge)) @ basis
+    noise += (noise @ basis.T * (np.sqrt(ridge / (singular**2 + ridge)) - 1)) @ basis
+    noise /= np.sqrt(ridge * weight)
+    return _Normal(mean, noise)

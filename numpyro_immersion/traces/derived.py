@@ -1,0 +1,63 @@
+"""Find the posterior's variables that were computed from the dense coefficients."""
+
+import numpy as np
+import xarray as xr
+
+from .consistency import checked_draws
+from .layout import Layout, own_dims, per_block
+
+
+def _bystanders(posterior: xr.Dataset, layout: Layout) -> list[str]:
+    return [
+        str(name)
+        for name, variable in posterior.data_vars.items()
+        if name not in layout.names and "draw" in variable.dims and variable.size
+    ]
+
+
+def find_derived(posterior: xr.Dataset, layout: Layout, rows: int, spared: list[str]) -> list[str]:
+    """Those with a value for each row, and those that the draws show to be functions of the
+    coefficients: monotone in one of them, or linear in all.
+    """
+    candidates = [name for name in _bystanders(posterior, layout) if name not in spared]
+    if not candidates:
+        return []
+    model = np.hstack([per_block(posterior, name) for name in layout.names])
+    coefficient_dims = {dim for name in layout.names for dim in own_dims(posterior, name)}
+    draws = checked_draws(posterior, 2 * model.shape[1] + 32)
+    model = model[draws]
+    # Stuck chains repeat draws, and a few distinct ones can be fitted by anything.
+    distinct = np.unique(model[:, 0], return_index=True)[1]
+    model, draws = model[distinct], draws[distinct]
+    orders = {order.tobytes() for order in np.argsort(np.hstack([model, -model])[:24].T)}
+    basis = None
+    if len(draws) > model.shape[1] + 10:
+        basis = np.linalg.qr(model - model.mean(axis=0))[0]
+
+    def is_derived(name: str) -> bool:
+        sizes = [posterior.sizes[d] for d in own_dims(posterior, name) if d not in coefficient_dims]
+        values = per_block(posterior, name)[draws, :64]
+        values = values[:, np.isfinite(values).all(axis=0) & (np.ptp(values, axis=0) > 0)]
+        if (rows in sizes and rows != model.shape[1] - bool(layout.intercept)) or not values.size:
+            return bool(values.size)
+        if len(draws) >= 16 and all(
+            order.tobytes() in orders for order in np.argsort(values[:24].T)
+        ):
+            return True
+        centred = values - values.mean(axis=0)
+        if basis is None:
+            return False
+        missed = ((centred - basis @ (basis.T @ centred)) ** 2).sum(axis=0)
+        return bool((missed <= 1e-7 * (centred**2).sum(axis=0)).all())
+
+    return [name for name in candidates if is_derived(name)]
+
+
+def find_other_terms(posterior: xr.Dataset, layout: Layout, derived: list[str]) -> list[str]:
+    """Vectors that may enter the linear predictor: not derived, nor shaped like the coefficients."""
+    sizes = {1} | {posterior.sizes[d] for name in layout.names for d in own_dims(posterior, name)}
+    return [
+        name
+        for name in _bystanders(posterior, layout)
+        if name not in derived and {posterior.sizes[d] for d in own_dims(posterior, name)} - sizes
+    ]
