@@ -12,6 +12,7 @@ from .splitting import Batch
 
 MOST_STEPS = 40
 STEP_LENGTHS = 4.0 ** -np.arange(4)
+TURNING_LENGTHS = 4.0 ** -np.arange(8)
 # Keeps the system solvable when the support's columns are linearly dependent.
 DAMPING = 1e-13
 WORKING_ENTRIES = 2**21
@@ -27,13 +28,16 @@ def refine(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) ->
         widest = max(np.count_nonzero(u[pending], axis=1).max(), 1)
         entries = widest * max(widest, len(geometry.matrix) if geometry.factored else 0)
         parts = min(len(pending), 1 + len(pending) * entries // WORKING_ENTRIES)
-        shrunk = []
+        unsettled = []
         for rows in np.array_split(pending, parts):
-            before = np.count_nonzero(u[rows], axis=1)
-            u[rows] = _step(rule, geometry, batch.take(rows), u[rows])
-            after = np.count_nonzero(u[rows], axis=1)
-            shrunk.append(rows[(after < before) & (after > 0)])
-        pending = np.concatenate(shrunk)
+            before = u[rows]
+            u[rows] = after = _step(rule, geometry, batch.take(rows), before)
+            changed = (after == 0) != (before == 0)
+            if geometry.groups is not None:
+                # A norm is not quadratic, so one step does not reach the least point.
+                changed |= abs(after - before) > 1e-4 * geometry.magnitude(before)
+            unsettled.append(rows[changed.any(axis=1) & after.any(axis=1)])
+        pending = np.concatenate(unsettled)
     return u
 
 
@@ -71,10 +75,12 @@ def _step(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) -> 
             if rule.directed:
                 hessian = radial @ hessian @ radial
                 gradient = (radial @ gradient[..., None])[..., 0]
-                diagonal = np.ones_like(r)
+                # Stiff enough to keep the step on the ray, and on the same scale as the rest.
+                diagonal = group_sum(geometry.diagonal[index][:, None])[:, 0]
             hessian += radial * (curvature - diagonal)[:, :, None]
         np.einsum("bii->bi", hessian)[:] += diagonal + DAMPING * geometry.diagonal[index] + ~used
-        return -np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        direction = -np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        return ray * group_sum((direction * ray)[:, None])[:, 0] if rule.directed else direction
 
     def candidates(direction: np.ndarray) -> np.ndarray:
         """Points along the direction, where a group that reaches zero stays there."""
@@ -83,7 +89,11 @@ def _step(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) -> 
         nearest = np.sort(reach[:, 0], axis=1)[:, :3]
         fixed = np.broadcast_to(STEP_LENGTHS, (len(x), len(STEP_LENGTHS)))
         lengths = np.hstack([fixed, np.where(nearest < 1e6, nearest, 0.0)])[..., None]
-        return np.where(lengths >= reach, 0.0, x[:, None] + lengths * direction[:, None])
+        stopped = np.where(lengths >= reach, 0.0, x[:, None] + lengths * direction[:, None])
+        if same_group is None or rule.directed:
+            return stopped
+        # A group can also pass beside zero and turn.
+        return np.hstack([stopped, x[:, None] + TURNING_LENGTHS[:, None] * direction[:, None]])
 
     directions = [newton_direction(np.maximum(curvature, 0))]
     if rule.concavity:

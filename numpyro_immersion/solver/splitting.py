@@ -87,10 +87,11 @@ def iterate(
             return v - _matmul(_matmul(v / step.astype(v.dtype), resolvent.T), resolvent)
         return _matmul(v, resolvent)
 
-    # No residual can fall below the rounding error of the gradient.
-    noise = 8 * jnp.finfo(step.dtype).eps * (spread * jnp.abs(batch.theta)).sum(1, keepdims=True)
+    # No residual can fall below the rounding error of the gradient, or of the proximal step.
+    size = jnp.abs(batch.theta)
+    noise = jnp.maximum((spread * size).sum(1, keepdims=True) * spread, size / step)
     unit = batch.threshold[:, None] * jnp.minimum(spread, 1)
-    unit = jnp.maximum(unit, noise * spread / tolerance)
+    unit = jnp.maximum(unit, 8 * jnp.finfo(step.dtype).eps * noise / tolerance)
     per_unit = 1 / jnp.where(unit > 0, unit, 1)
 
     def unfinished(residual: Array, iterations: Array) -> Array:
