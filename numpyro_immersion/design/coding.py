@@ -162,7 +162,7 @@ def _levels(column: pd.Series) -> list[str] | None:
         alike = np.array(levels)[folded.duplicated(keep=False)]
         raise ValueError(
             f"Column {column.name!r} of X has levels that differ only in case or spaces: "
-            f"{listing(alike)}. Spell them alike, or make the column categorical to keep them apart."
+            f"{listing(alike)}. Spell them alike, or keep them apart as a categorical column."
         )
     if len(levels) > max(20, len(column) / 2):
         raise ValueError(

@@ -35,7 +35,7 @@ def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Bl
     if stats is not None and (folds is None or rows is None or rows.y is None):
         if folds is not None and not stats.folds:
             raise ValueError(
-                "Cross-validation needs X and y, or statistics from sufficient_stats(..., folds=10)."
+                "Cross-validation needs X and y, or sufficient_stats(..., folds=10)."
             )
         return [_block(regression, stats, 1.0)]
     assert rows is not None
@@ -75,7 +75,7 @@ def _block(regression: Regression, stats: SufficientStats, gain: float) -> Block
 
 
 def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
-    """The response on the linear predictor's scale, and the Fisher weights at the posterior mean."""
+    """y on the linear predictor's scale, and the Fisher weights at the posterior mean."""
     specification, posterior, rows = regression.specification, regression.posterior, regression.rows
     assert rows is not None
     family, n = specification.family, len(rows.X)
@@ -96,7 +96,7 @@ def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
 
 
 def has_own_residuals(regression: Regression) -> bool:
-    """Whether a fit of y on X shows the noise: a Gaussian model with no pooling and no other terms."""
+    """Whether a fit of y on X shows the noise: the model is Gaussian, unpooled and complete."""
     specification, rows = regression.specification, regression.rows
     plain = specification.extra_terms is None or (rows is not None and np.ndim(rows.offset) == 1)
     unpooled = specification.per_outcome or not specification.layout.block_dim

@@ -22,7 +22,7 @@ NODEWISE_ENTRIES = 2**21
 
 class Debiaser:
     def __init__(self, scaling: Scaling, noise: Noise, from_response: bool) -> None:
-        """With `from_response`, D is drawn afresh from y, so that the user's prior plays no part."""
+        """With `from_response`, D is drawn afresh from y, so the user's prior plays no part."""
         self.scaling, self.noise, self.from_response = scaling, noise, from_response
         self.rng = np.random.default_rng(0)
         root = scaling.geometry.matrix

@@ -1,7 +1,6 @@
 """The rules that choose lam from the Gram matrix, the dense mean and the noise level."""
 
 from dataclasses import dataclass, field
-from numbers import Real
 
 import numpy as np
 
@@ -21,13 +20,11 @@ class Tuning:
 
 
 def read_lam(lam: object) -> str | float:
-    if isinstance(lam, str):
-        rule = lam.strip().lower().replace("_", "-")
-        if rule in RULES:
-            return rule
-    elif np.ndim(lam) == 0 and isinstance(value := np.asarray(lam).item(), Real):
-        if 0 <= float(value) < np.inf and not isinstance(value, bool):
-            return float(value)
+    if isinstance(lam, str) and (rule := lam.strip().lower().replace("_", "-")) in RULES:
+        return rule
+    value = np.asarray(lam)
+    if not value.ndim and value.dtype.kind in "fiu" and 0 <= value < np.inf:
+        return float(value)
     raise ValueError(
         f"lam must be a number of at least 0, or one of {listing(RULES)}; got {lam!r}."
     )
@@ -70,7 +67,7 @@ def tune(
 
 
 def _noise_grid(projector: Projector, sigma: float) -> np.ndarray:
-    """Values of lam around the noise level, where the criteria are least however strong the signal."""
+    """Values of lam near the noise level, where the criteria are least whatever the signal."""
     scaling = projector.scaling
     universal, diagonal = universal_lam(scaling, sigma), scaling.geometry.diagonal
     factors = scaling.factors[(scaling.factors > 0) & np.isfinite(scaling.factors)]

@@ -13,7 +13,7 @@ from ..solver import is_traced
 
 
 class NoisePrior(dist.Distribution):
-    """The law of sigma when 1 / sigma^2 is Gamma(b1, b2). At b1 = b2 = 0 its density is 1 / sigma."""
+    """The law of sigma when 1 / sigma^2 is Gamma(b1, b2). At 0 and 0 its density is 1 / sigma."""
 
     support = constraints.positive
     pytree_aux_fields = ("b1", "b2")

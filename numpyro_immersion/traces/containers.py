@@ -41,7 +41,10 @@ class Groups:
 
     def pack(self) -> Trace:
         if self.as_tree:
-            return xr.DataTree.from_dict({"/": xr.Dataset(attrs=self.attrs), **self.datasets})
+            # Twice as fast as DataTree.from_dict, which copies every node again.
+            tree = xr.DataTree(xr.Dataset(attrs=self.attrs))
+            tree.children = {name: xr.DataTree(data) for name, data in self.datasets.items()}
+            return tree
         # Imported late: ArviZ 0.23 takes seconds to load, and it changes matplotlib's state.
         import arviz
 
@@ -53,7 +56,8 @@ def unpack(trace: Any) -> Groups:
     if isinstance(trace, Groups):
         return trace
     if isinstance(trace, xr.DataTree):
-        nodes = {name: node.to_dataset() for name, node in trace.children.items()}
+        inherit = bool(trace.coords)
+        nodes = {name: node.to_dataset(inherit=inherit) for name, node in trace.children.items()}
         groups = Groups(nodes or {"posterior": trace.to_dataset()}, dict(trace.attrs), True)
     elif type(trace).__name__ == "InferenceData":
         groups = Groups({name: trace[name] for name in trace.groups()}, dict(trace.attrs), False)

@@ -65,8 +65,9 @@ def unflatten(values: np.ndarray, like: xr.Dataset, names: Sequence[str]) -> dic
 def with_coords(variables: dict[str, xr.Variable], like: xr.Dataset) -> xr.Dataset:
     """A dataset of the variables, with those coordinates of `like` that apply to them."""
     dims = {dim for variable in variables.values() for dim in variable.dims}
-    shell = like.drop_vars(list(like.data_vars)).drop_attrs(deep=False)
-    return shell.drop_dims(set(shell.dims) - dims).assign(variables)
+    coords = {k: like.variables[k] for k in like.coords if dims.issuperset(like.variables[k].dims)}
+    indexes = {name: index for name, index in like.xindexes.items() if name in coords}
+    return xr.Dataset(variables, xr.Coordinates(coords, indexes))
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,10 @@ def write_result(regression: Regression, projection: Projection) -> Groups:
         return with_coords(layout.write(posterior, beta, intercept), posterior)
 
     def without_single_block(dims: tuple[str, ...], values: Any) -> xr.Variable:
-        variable = xr.Variable(dims, np.asarray(values))
-        return variable if layout.block_dim else variable.isel(block=0)
+        if layout.block_dim:
+            return xr.Variable(dims, np.asarray(values))
+        kept = [dim for dim in dims if dim != "block"]
+        return xr.Variable(kept, np.squeeze(values, dims.index("block")))
 
     projected = layout.write(posterior, *projection.draws)
     for name, variable in projected.items():
