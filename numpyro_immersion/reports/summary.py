@@ -83,7 +83,7 @@ def summary(
         "ess_bulk": ess,
         "r_hat": r_hat,
     }
-    if not reader.is_immersed and draws.all():
+    if not reader.has_selection and draws.all():
         # A method with no exact zeros has no inclusion probabilities.
         unknown = np.full(len(sd), np.nan)
         excludes_zero = (lower > 0) | (upper < 0)

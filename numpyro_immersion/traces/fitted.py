@@ -14,7 +14,7 @@ from .layout import Layout, own_dims, with_coords
 from .specification import Specification
 
 FORMAT_VERSION = 1
-FIT, STATISTICS = "fit", "sufficient_stats"
+FIT, STATISTICS, SELECTION = "fit", "sufficient_stats", "selection"
 
 
 def fitted_trace(
@@ -25,6 +25,7 @@ def fitted_trace(
     y: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     estimate: Mapping[str, Any] | None = None,
+    selected: np.ndarray | None = None,
     sample_stats: Mapping[str, np.ndarray] | None = None,
     log_likelihood: np.ndarray | None = None,
     attrs: Mapping[str, Any] | None = None,
@@ -33,7 +34,8 @@ def fitted_trace(
 
     `samples` holds `beta`, `sigma`, usually `intercept`, and anything else, as (chain, draw, ...);
     vectors lie along `feature`. `estimate` holds the point estimates of the first three where
-    they are known exactly. `attrs` must be numbers or text.
+    they are known exactly. `selected` marks the entries of `beta` that are in each draw's model,
+    where its zeros do not show that. `attrs` must be numbers or text.
     """
     coding = stats.coding
     coords = {"feature": coding.names} if coding.named else {}
@@ -49,6 +51,8 @@ def fitted_trace(
         specification=json.dumps(specification.to_json()),
     )
     datasets = {"posterior": posterior, FIT: fit, STATISTICS: stack_statistics([stats])}
+    if selected is not None:
+        datasets[SELECTION] = draws_dataset({"beta": selected.astype("int8")}, dims, coords)
     if sample_stats:
         datasets["sample_stats"] = draws_dataset(sample_stats)
     if y is not None:

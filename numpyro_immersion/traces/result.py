@@ -14,12 +14,12 @@ from ..design.statistics import SufficientStats
 from ..design.storage import stack_statistics, unstack_statistics
 from ..errors import listing
 from .containers import SAMPLE_DIMS, Groups, Trace, unpack
-from .fitted import FIT, FORMAT_VERSION, STATISTICS, read_specification
+from .fitted import FIT, FORMAT_VERSION, SELECTION, STATISTICS, read_specification
 from .layout import flatten, labels, unflatten, with_coords
 from .regression import Regression
 
 IMMERSION, DENSE, DEBIASED = "immersion", "dense_posterior", "debiased_posterior"
-SELECTION, ESTIMATE, SOLVER = "selection", "estimate", "solver"
+ESTIMATE, SOLVER = "estimate", "solver"
 # Groups that describe the dense model's fit, and would be taken for the sparse model's.
 STALE = {"log_likelihood", "log_prior", "posterior_predictive", "predictions"}
 STALE |= {"predictions_constant_data", "unconstrained_posterior", FIT}
@@ -109,6 +109,10 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return json.loads(self.record.attrs["settings"])
+
+    @property
+    def has_selection(self) -> bool:
+        return SELECTION in self.groups
 
     @property
     def is_wide(self) -> bool:
