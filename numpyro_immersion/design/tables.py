@@ -72,7 +72,7 @@ def read_vector(vector: TableLike, name: str, table: Table) -> np.ndarray:
         vector = vector.iloc[:, 0]
     if np.ndim(vector) == 0 and isinstance(vector, str):
         raise ValueError(f"{name} must be the values themselves, as in data[{vector!r}].")
-    rows = len(table.values)
+    rows = table.values.shape[0]
     if isinstance(vector, pd.Series) and table.index is not None and len(vector) == rows:
         vector = _aligned(vector, name, table.index)
     values = as_floats(vector, name)
