@@ -1,6 +1,7 @@
 """Sparse posteriors and calibrated intervals from any regression trace."""
 
-from . import datasets, penalties, selective
+from . import baselines, datasets, penalties, selective
+from .comparison.compare import compare
 from .design.statistics import SufficientStats, sufficient_stats
 from .errors import ConvergenceError, ImmersionWarning
 from .immersion.immerse import immerse
@@ -17,6 +18,8 @@ __all__ = [
     "ConvergenceError",
     "ImmersionWarning",
     "SufficientStats",
+    "baselines",
+    "compare",
     "conjugate_model",
     "credibility_level",
     "datasets",

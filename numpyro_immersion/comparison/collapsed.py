@@ -40,7 +40,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def canonical(cls, scaling: Scaling) -> "Basis":
-        """Set by the data alone, so that a seed gives the same draws however X and y are laid out."""
+        """Set by the data alone, so that units and column order do not change a seed's draws."""
         unit = scaling.noise(scaling.response_variance, scaling.n)
         order = np.argsort(-abs(scaling.covariance / unit).round(9), kind="stable")
         return cls(order, np.where(scaling.covariance[order] < 0, -1.0, 1.0), unit)
