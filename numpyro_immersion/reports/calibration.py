@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import caution, listing
 from ..traces.result import Result
 from .credibility import check_coverage, credibility_level
+from .sharp import sharp_bounds
 
 
 class Bounds(NamedTuple):
@@ -42,14 +43,52 @@ def around(estimate: np.ndarray, draws: np.ndarray, level: float | np.ndarray) -
     return Bounds(estimate - radius, estimate + radius)
 
 
-def _general(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    reference = result.reference(names)
-    bounds = around(result.estimate(names), reference, coverage)
-    if not result.settings["jumps"]:
+def general(estimate: np.ndarray, reference: np.ndarray, coverage: float, jumps: bool) -> Bounds:
+    bounds = around(estimate, reference, coverage)
+    if not jumps:
         return bounds
     # Near a jump the estimate's bias changes faster than the data, which costs coverage.
     lower, upper = equal_tailed(reference, coverage)
     return Bounds(np.minimum(bounds.lower, lower), np.maximum(bounds.upper, upper))
+
+
+def _general(result: Result, names: Sequence[str], coverage: float) -> Bounds:
+    jumps = result.settings["jumps"]
+    return general(result.estimate(names), result.reference(names), coverage, jumps)
+
+
+def _sharp(result: Result, names: Sequence[str], coverage: float) -> Bounds:
+    """Every penalised coefficient is a witness, whichever were asked for."""
+    layout, posterior = result.layout, result.posterior
+    reference = result.labelled(result.reference(layout.coefficients), layout.coefficients)
+    draws = layout.read_coefficients(reference)
+    bounds = np.empty((2, *draws.shape[1:]))
+    for k, (df, (*_, carrier)) in enumerate(zip(_degrees(result), result.settings["blocks"])):
+        may_be_zero = np.array(result.settings["factors"]) > 0
+        if carrier is not None:
+            may_be_zero[carrier] = False
+        if may_be_zero.any():
+            bounds[:, k, may_be_zero] = sharp_bounds(draws[:, k, may_be_zero], coverage, df)
+        if not may_be_zero.all():
+            bounds[:, k, ~may_be_zero] = equal_tailed(draws[:, k, ~may_be_zero], coverage)
+    lower, upper = (layout.write(posterior, ends) for ends in bounds)
+    parts = [
+        (lower[name].values.ravel(), upper[name].values.ravel())
+        if name in lower
+        else equal_tailed(result.reference([name]), coverage)
+        for name in names
+    ]
+    return Bounds(*np.concatenate(parts, axis=1))
+
+
+def _degrees(result: Result) -> list[float]:
+    """For each coefficient vector, the residual degrees of freedom behind a sampled sigma."""
+    specification, blocks = result.specification, result.settings["blocks"]
+    pooled = result.layout.block_dim and not specification.per_outcome
+    if pooled or result.is_wide or not isinstance(specification.parameters.get("sigma"), str):
+        return [np.inf] * len(blocks)
+    width = len(result.settings["factors"]) + bool(result.layout.intercept)
+    return [max(stats.n - width, 1) for stats in result.statistics()]
 
 
 def _none(result: Result, names: Sequence[str], coverage: float) -> Bounds:
@@ -79,6 +118,7 @@ def _debiased(result: Result, names: Sequence[str], coverage: float) -> Bounds:
 
 CALIBRATIONS: dict[str, Callable[[Result, Sequence[str], float], Bounds]] = {
     "general": _general,
+    "sharp": _sharp,
     "debiased": _debiased,
     "orthogonal": _orthogonal,
     "none": _none,
