@@ -10,7 +10,9 @@ from .immersion.project import project
 from .models.conjugate import conjugate_model
 from .models.exact import sample_conjugate
 from .reports.credibility import credibility_level
+from .reports.limits import limiting_coverage
 from .reports.prediction import predict
+from .reports.regions import credible_region
 from .reports.selection import inclusion_probabilities, model_probabilities
 from .reports.summary import intervals, summary
 
@@ -22,11 +24,13 @@ __all__ = [
     "compare",
     "conjugate_model",
     "credibility_level",
+    "credible_region",
     "datasets",
     "immerse",
     "inclusion_path",
     "inclusion_probabilities",
     "intervals",
+    "limiting_coverage",
     "model_probabilities",
     "penalties",
     "predict",

@@ -6,10 +6,18 @@ from scipy import special
 from scipy.optimize import elementwise
 
 
-def check_coverage(coverage: ArrayLike) -> None:
+def check_coverage(coverage: ArrayLike, name: str = "coverage") -> None:
     values = np.asarray(coverage, float)
     if not ((values > 0) & (values < 1)).all():
-        raise ValueError(f"coverage must be between 0 and 1, as in 0.95; got {coverage}.")
+        raise ValueError(f"{name} must be between 0 and 1, as in 0.95; got {coverage}.")
+
+
+def half_penalty(lambda0: ArrayLike) -> np.ndarray:
+    """The lasso's bias, in standard errors, for an active and uncorrelated predictor."""
+    bias = np.asarray(lambda0, float) / 2
+    if not ((bias >= 0) & (bias < np.inf)).all():
+        raise ValueError(f"lambda0 must be finite and not negative; got {lambda0}.")
+    return bias
 
 
 def credibility_level(coverage: ArrayLike, lambda0: ArrayLike) -> np.ndarray | float:
@@ -24,15 +32,11 @@ def credibility_level(coverage: ArrayLike, lambda0: ArrayLike) -> np.ndarray | f
         that lam acts on. The two arguments broadcast.
     """
     check_coverage(coverage)
-    bias = np.asarray(lambda0, float) / 2
-    if not ((bias >= 0) & (bias < np.inf)).all():
-        raise ValueError(f"lambda0 must be finite and not negative; got {lambda0}.")
-    alpha = 1 - np.asarray(coverage, float)
+    bias, alpha = half_penalty(lambda0), 1 - np.asarray(coverage, float)
 
     def missed(z: np.ndarray, bias: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         return special.ndtr(bias - z) + special.ndtr(-bias - z) - alpha
 
     bracket = np.zeros_like(bias + alpha), bias - special.ndtri(alpha / 2) + 1
-    return special.erf(elementwise.find_root(missed, bracket, args=(bias, alpha)).x / np.sqrt(2))[
-        ()
-    ]
+    z = elementwise.find_root(missed, bracket, args=(bias, alpha)).x
+    return special.erf(z / np.sqrt(2))[()]

@@ -11,6 +11,7 @@ import xarray as xr
 from ..traces.containers import Trace
 from ..traces.result import Result
 from .calibration import calibrate, resolve_calibration
+from .contrasts import contrast_intervals
 from .diagnostics import diagnose
 
 
@@ -100,13 +101,23 @@ def intervals(
     *,
     var_names: str | Sequence[str] | None = None,
     filter_vars: str | None = None,
+    contrasts: Any = None,
 ) -> xr.Dataset:
-    """The intervals of `summary`, with the trace's own dimensions and `bound` (lower, upper)."""
+    """The intervals of `summary`, with the trace's own dimensions and `bound` (lower, upper).
+
+    With `contrasts`, the dataset instead has the `estimate` and `interval` of linear combinations
+    of the coefficients, along `contrast`. Give weights by name, as in
+    `{"a - b": {"a": 1, "b": -1}}` or a data frame with a row for each contrast, or as an array
+    with a column for each coefficient.
+    """
     reader = Result(result, immersed=False)
     names, calibration = (
         reader.names(var_names, filter_vars),
         resolve_calibration(reader, calibration),
     )
+    if contrasts is not None:
+        combined = contrast_intervals(reader, names, contrasts, coverage, calibration)
+        return combined.assign_attrs(describe(reader, coverage, calibration))
     lower, upper = (
         reader.labelled(b, names) for b in calibrate(reader, names, coverage, calibration)
     )
@@ -119,9 +130,12 @@ def describe(reader: Result, coverage: float, calibration: str) -> dict[str, Any
     """The settings behind a report, and a caption that states them."""
     attrs: dict[str, Any] = {"coverage": float(coverage), "calibration": calibration}
     caption = f"{100 * coverage:g}% intervals, {calibration}"
+    note = ""
+    if reader.sampler and reader.sampler["robust"]:
+        attrs["robust"], note = "HC3", "; robust (HC3) draws"
     if not reader.is_immersed:
         method = reader.record.attrs["method"]
-        return attrs | {"method": method, "caption": f"{caption}; {method}"}
+        return attrs | {"method": method, "caption": f"{caption}; {method}{note}"}
     lam, lam_inclusion = (reader.record[name].values.tolist() for name in ("lam", "lam_inclusion"))
     rule, penalty = reader.settings["lam"], reader.settings["penalty_label"].removesuffix("()")
     caption += f" calibration; {penalty}, lam = {_numbers(lam)}"
@@ -133,7 +147,7 @@ def describe(reader: Result, coverage: float, calibration: str) -> dict[str, Any
         "penalty": penalty,
         "lam": lam,
         "lam_inclusion": lam_inclusion,
-        "caption": caption,
+        "caption": caption + note,
     }
 
 
