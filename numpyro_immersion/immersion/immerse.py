@@ -1,6 +1,7 @@
 """The transform: from a regression trace to its immersion posterior."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ import numpy as np
 from ..design.tables import TableLike
 from ..penalties import PenaltyLike, as_map
 from ..solver import MAX_ITER
-from ..traces.containers import Trace, unpack
+from ..traces.containers import Groups, Trace, unpack
+from ..traces.fitted import sampler_options
 from ..traces.inputs import Inputs
+from ..traces.models import with_sampler_model
+from ..traces.reading import read_regression
 from ..traces.refresh import refresh, wanted_groups
-from ..traces.regression import Regression, read_regression
+from ..traces.regression import Regression
 from ..traces.result import IMMERSION, Coefficients, Projection, write_result
 from .blocks import Block, read_blocks
 from .pipeline import Outcome, Vectors, immerse_block, progress_bar
@@ -41,6 +45,9 @@ def immerse(
     offset: TableLike = None,
     trials: TableLike = None,
     index: TableLike = None,
+    model: Any = None,
+    model_args: Sequence[Any] = (),
+    model_kwargs: Mapping[str, Any] | None = None,
     folds: int | TableLike = 10,
     lam_grid: Sequence[float] | None = None,
     seed: int | None = 0,
@@ -79,6 +86,9 @@ def immerse(
     weights, offset, trials : for each row, as in the fitted model. `offset` may also have a value
         for each draw and row, which is how to supply random effects.
     index : each row's group, when there is a coefficient vector for each group
+    model : the fitted Bambi model or NumPyro model function, which supplies X, y, the family,
+        the terms and any offset or random effects. An `MCMC` object brings its own.
+    model_args, model_kwargs : the arguments with which a NumPyro model was fitted
     folds, seed : for cross-validation, the number of random folds or each row's fold. The seed
         also drives `posterior_predictive`.
     lam_grid : the values among which a rule chooses
@@ -100,13 +110,27 @@ def immerse(
     inputs = Inputs(
         X, y, coefficients, intercept, family, family_parameters, weights, offset, trials, index
     )
-    regression = read_regression(source, inputs)
+    inputs = replace(inputs, model=model, model_args=model_args, model_kwargs=model_kwargs)
+    regression = read_regression(source, with_sampler_model(inputs, trace))
     requests = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
     wanted = wanted_groups(regression, requests)
     structure = read_structure(regression, keep, groups, penalty_factor, heredity)
     recipe = Recipe(mapping, structure, bool(standardize), max_iter)
-    blocks = read_blocks(regression, folds if rule in ("cv", "cv-1se") else None, seed)
+    result = run_recipe(regression, recipe, rule, grid, folds, seed, progressbar)
+    return refresh(result, regression, wanted, seed).pack()
 
+
+def run_recipe(
+    regression: Regression,
+    recipe: Recipe,
+    rule: str | float,
+    grid: np.ndarray | None,
+    folds: int | TableLike,
+    seed: int | None,
+    progressbar: bool,
+) -> Groups:
+    """Tune and project a checked regression."""
+    blocks = read_blocks(regression, folds if rule in ("cv", "cv-1se") else None, seed)
     layout = regression.specification.layout
     beta, exact = layout.read_coefficients(regression.posterior), regression.exact_mean
     mean = beta.mean(axis=0) if exact is None else layout.read_coefficients(exact)[0]
@@ -115,9 +139,13 @@ def immerse(
             immerse_block(regression, block, recipe, beta[:, k], mean[k], rule, grid, bar)
             for k, block in enumerate(blocks)
         ]
-    settings = describe_recipe(recipe, blocks) | {"lam": rule}
-    result = write_result(regression, _gather(regression, blocks, outcomes, settings))
-    return refresh(result, regression, wanted, seed).pack()
+    settings = describe_recipe(recipe, blocks) | {
+        "lam": rule,
+        "lam_grid": None if grid is None else grid.tolist(),
+        "folds": len(blocks[0].stats.folds),
+        "sampler": sampler_options(regression.groups),
+    }
+    return write_result(regression, _gather(regression, blocks, outcomes, settings))
 
 
 def _gather(

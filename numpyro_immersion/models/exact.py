@@ -1,5 +1,6 @@
 """Exact, independent draws from the conjugate posterior."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..traces.containers import Trace
 from ..traces.fitted import fitted_trace
 from .conjugate import check_prior
 from .pilot import Noise, sparse_pilot
+from .sandwich import influence, sandwich_noise
 
 # With more predictors than rows, the prior sd of a standardised coefficient, in sds of y.
 WIDE_PRIOR_SD = 3.0
@@ -44,6 +46,7 @@ def sample_conjugate(
     prior_precision: float = 0.0,
     b1: float = 0.0,
     b2: float = 0.0,
+    robust: bool = False,
     log_likelihood: bool = False,
 ) -> Trace:
     """Draw exactly from the posterior of `conjugate_model`.
@@ -59,6 +62,9 @@ def sample_conjugate(
     draws, chains, seed : the draws are independent; chains only give the trace its usual shape
     intercept, prior_precision, b1, b2 : as in `conjugate_model`
     weights : row i has variance sigma^2 / weights[i]
+    robust : whether to give the draws a sandwich covariance (HC3) in place of the model's, so that
+        intervals hold when the noise varies from row to row. It needs the rows, more of them than
+        predictors, and the flat prior.
     log_likelihood : whether to store the pointwise log likelihood, for `arviz.loo`
 
     Returns
@@ -66,6 +72,11 @@ def sample_conjugate(
     A trace with `beta` along `feature`, `intercept` and `sigma`.
     """
     check_prior(prior_precision, b1, b2)
+    if robust and (isinstance(X, SufficientStats) or prior_precision or b1 or b2):
+        raise ValueError(
+            "robust=True needs the rows of X and the flat prior. Pass X and y themselves, and "
+            "leave out prior_precision, b1 and b2."
+        )
     table = None
     if isinstance(X, SufficientStats):
         if y is not None or weights is not None or log_likelihood:
@@ -88,7 +99,11 @@ def sample_conjugate(
     else:
         carrier = scaling.intercept_column()
         scaling.report_ties(carrier)
+        rows = influence(scaling, table.values, y, weights) if robust and table else None
         normal, noise = _with_flat_prior(scaling, total, rng)
+        if rows is not None:
+            slopes, level_noise = sandwich_noise(scaling, rows, total, rng)
+            normal = normal._replace(noise=slopes)
     squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
     sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
     beta = normal.noise
@@ -98,7 +113,10 @@ def sample_conjugate(
     level = np.zeros(total)
     if intercept:
         level = stats.mean[-1] - beta @ scaling.centre
-        level += sigma * rng.standard_normal(total) / np.sqrt(stats.weight)
+        if robust:
+            level += sigma * level_noise
+        else:
+            level += sigma * rng.standard_normal(total) / np.sqrt(stats.weight)
         mean_level = stats.mean[-1] - normal.mean @ scaling.centre
         if carrier is None:
             samples["intercept"], estimate["intercept"] = level, mean_level
@@ -113,6 +131,11 @@ def sample_conjugate(
         pointwise = GAUSSIAN.log_density(y, level[:, None] + beta @ table.values.T, given)
         pointwise = (pointwise * (precision > 0)).reshape(chains, draws, -1)
     samples = {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()}
+    options = {"intercept": bool(intercept), "robust": bool(robust)}
+    prior = {"prior_precision": float(prior_precision), "b1": float(b1), "b2": float(b2)}
+    attrs: dict[str, object] = {"sampler": json.dumps(options | prior)}
+    if scaling.wide and not prior_precision:
+        attrs["pilot"] = list(noise)
     return fitted_trace(
         "conjugate",
         samples,
@@ -121,6 +144,7 @@ def sample_conjugate(
         weights=weights,
         estimate=estimate,
         log_likelihood=pointwise,
+        attrs=attrs,
     )
 
 

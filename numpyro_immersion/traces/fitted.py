@@ -64,6 +64,11 @@ def fitted_trace(
     return Groups(datasets).pack()
 
 
+def sampler_options(groups: Groups) -> dict[str, Any] | None:
+    """The arguments of `sample_conjugate` behind a trace; None if it has another source."""
+    return json.loads(groups[FIT].attrs.get("sampler", "null")) if FIT in groups else None
+
+
 def read_specification(dataset: xr.Dataset) -> Specification:
     """The specification in a group that this library wrote."""
     if (found := dataset.attrs["format_version"]) > FORMAT_VERSION:

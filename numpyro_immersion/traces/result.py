@@ -14,7 +14,7 @@ from ..design.statistics import SufficientStats
 from ..design.storage import stack_statistics, unstack_statistics
 from ..errors import listing
 from .containers import SAMPLE_DIMS, Groups, Trace, unpack
-from .fitted import FIT, FORMAT_VERSION, SELECTION, STATISTICS, read_specification
+from .fitted import FIT, FORMAT_VERSION, SELECTION, STATISTICS, read_specification, sampler_options
 from .layout import flatten, labels, unflatten, with_coords
 from .regression import Regression
 
@@ -109,6 +109,11 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return json.loads(self.record.attrs["settings"])
+
+    @property
+    def sampler(self) -> dict[str, Any] | None:
+        """The arguments of `sample_conjugate` behind the dense draws, if it made them."""
+        return self.settings.get("sampler") if self.is_immersed else sampler_options(self.groups)
 
     @property
     def has_selection(self) -> bool:
