@@ -156,13 +156,12 @@ def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False)
             )
         return samples
 
-    samples, attrs = sample(prior), dict[str, Any](sampler=run.sampler, warmup=warmup)
+    samples, attrs = sample(prior), dict[str, Any](kernel=run.sampler, warmup=warmup)
     if empirical and isinstance(prior, Laplace):
         _check_mixing(f"{name}'s search for its rate", {"rate": samples["rate"]}, [], None)
         attrs |= _most_likely_rate(prior, samples)
         prior = prior._replace(rate=attrs["rate"])
         samples = sample(prior)
-    attrs |= {f"prior_{key}": value for key, value in prior._asdict().items() if value is not None}
 
     diverging, sigma = samples.pop("diverging", None), samples.pop("sigma") * basis.unit
     error = sigma * rng.standard_normal(sigma.shape) / np.sqrt(data.stats.weight)

@@ -38,7 +38,8 @@ def run_chains(
     """One chain for each generator, as arrays of shape (chain, draw, ...)."""
     cores = os.cpu_count() or 1
     workers = min(len(generators), cores)
-    with _libraries().limit(limits=cores // workers), ThreadPoolExecutor(workers) as pool:
+    threads = min([cores // workers, *(found["num_threads"] for found in _libraries().info())])
+    with _libraries().limit(limits=threads), ThreadPoolExecutor(workers) as pool:
         chains = list(pool.map(partial(sampler, data, prior, warmup, draws), generators))
     return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
 

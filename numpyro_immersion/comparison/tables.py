@@ -47,7 +47,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
     def side_by_side(self, column: str = "estimate") -> pd.DataFrame:
-        """One column of `coefficients`, with a row for each feature and a column for each method."""
+        """One column of `coefficients`, with features down the side and methods across."""
         if column not in self.coefficients:
             raise ValueError(f"column must be one of {list(self.coefficients)}; got {column!r}.")
         return self._widen(self.coefficients[column])

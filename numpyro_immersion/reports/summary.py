@@ -84,8 +84,8 @@ def summary(
         "ess_bulk": ess,
         "r_hat": r_hat,
     }
-    if not reader.has_selection and draws.all():
-        # A method with no exact zeros has no inclusion probabilities.
+    if not reader.has_selection and np.isin(inclusion, (0, 1)).all():
+        # A method with no exact zeros, but for constant columns, has no inclusion probabilities.
         unknown = np.full(len(sd), np.nan)
         excludes_zero = (lower > 0) | (upper < 0)
         columns |= {"inclusion": unknown, "mcse_inclusion": unknown, "selected": excludes_zero}
