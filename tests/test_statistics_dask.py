@@ -42,8 +42,26 @@ def test_frames_with_empty_partitions_and_changing_levels():
     unknown_lengths = frame[["a", "b"]].to_dask_array(), frame["y"].to_dask_array()
     expected = ni.sufficient_stats(whole[["a", "b"]].to_numpy(), whole["y"], folds=3)
     assert_same(ni.sufficient_stats(*unknown_lengths, folds=3), expected)
-    with pytest.raises(ValueError, match="partitioned as X is"):
+    with pytest.raises(ValueError, match="must be a Dask series"):
         ni.sufficient_stats(frame[["a"]], whole["y"])
+
+
+def test_a_parquet_folder_is_read_once(tmp_path):
+    table, reads = FRAME.assign(w=WEIGHTS), []
+    dd.from_pandas(table, npartitions=6).to_parquet(tmp_path)
+
+    def statistics(frame):
+        X = frame.drop(columns=["y", "w"])
+        return ni.sufficient_stats(X, frame["y"], weights=frame["w"], folds=3)
+
+    def count(part):
+        reads.append(len(part))
+        return part
+
+    frame = dd.read_parquet(tmp_path)
+    assert_same(statistics(frame), statistics(table))
+    assert_same(statistics(frame.map_partitions(count, meta=frame)), statistics(table))
+    assert sum(reads) == len(table)
 
 
 @pytest.fixture(scope="module")

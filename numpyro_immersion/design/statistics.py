@@ -62,8 +62,8 @@ def sufficient_stats(
         return tally_chunks(X, plan).finish(plan)
     if is_partitioned(X):
         return tally_partitions(X, y, weights, plan).finish(plan)
-    labelled = isinstance(X, pd.DataFrame) and isinstance(folds, pd.Series)
-    if labelled and not folds.index.equals(X.index):
+    index = folds.index if isinstance(folds, pd.Series) else None
+    if index is not None and isinstance(X, pd.DataFrame) and not index.equals(X.index):
         raise ValueError("X and folds have different indexes. Give them the same index.")
     is_array = hasattr(X, "dtype") and X.ndim == 2 and not hasattr(X, "coords")
     chunks = slices(X, y, weights) if is_array and not sparse.issparse(X) else [(X, y, weights)]
