@@ -13,8 +13,9 @@ from ..models.pilot import Noise, universal_lam
 from ..penalties import MCP, Lasso
 from ..solver import Geometry, Problem
 
-# The nodewise lam, in units of sqrt(2 log(p) / n).
-NODEWISE_LAM = 1.0
+# The nodewise lam, in units of sqrt(2 log(p) / n). Larger values give shorter intervals, which
+# fall short of their coverage on correlated designs.
+NODEWISE_LAM = 0.25
 # Any z_j gives a valid correction, so these lassos need not be solved tightly.
 NODEWISE_TOLERANCE = 1e-2
 NODEWISE_ENTRIES = 2**21

@@ -15,6 +15,7 @@ from .projector import Projector, Recipe
 from .tuning import Tuning, tune
 
 CHUNK_ENTRIES = 2**21
+PROGRESS_DELAY = 3
 # The estimate is one vector, so it can be solved far more tightly than the draws.
 ESTIMATE_TOLERANCE = 1e-10
 
@@ -41,7 +42,7 @@ class Outcome:
 
 def progress_bar(total: int, show: bool) -> tqdm:
     """A bar that appears only once a run has proved to be long."""
-    return tqdm(total=total, desc="Projecting", unit="draw", delay=3, leave=False, disable=not show)
+    return tqdm(total=total, desc="Projecting", unit="draw", delay=PROGRESS_DELAY, leave=False, disable=not show)
 
 
 def chunks(draws: int, p: int) -> Iterator[slice]:

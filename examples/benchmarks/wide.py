@@ -1,0 +1,67 @@
+"""More predictors than rows: time and coverage beside hidimstat, and memory at p = 10,000."""
+
+import resource
+import sys
+import time
+import warnings
+
+import numpy as np
+from hidimstat import DesparsifiedLasso
+from problems import SIGNALS, duration, header, row, simulated
+
+import numpyro_immersion as ni
+
+
+def immersion(X, y, draws=1000):
+    dense = ni.sample_conjugate(X, y, draws=draws)
+    return ni.summary(ni.immerse(dense, X, progressbar=False))[["lower", "upper"]].to_numpy().T
+
+
+def desparsified(X, y):
+    fit = DesparsifiedLasso(confidence=0.95, n_jobs=1, random_state=0).fit(X, y)
+    fit.importance()
+    return np.array([fit.confidence_bound_min_, fit.confidence_bound_max_])
+
+
+def main():
+    warnings.simplefilter("ignore")
+    quick = "--quick" in sys.argv
+    methods = {
+        "hidimstat": desparsified,
+        "ours, 4,000 draws": immersion,
+        "ours, 400 draws": lambda X, y: immersion(X, y, 100),
+    }
+    header(
+        "n x p, AR(0.7)", "method", "time", "speed-up", "signals", "zeros", "length", "data sets"
+    )
+    for n, p, count in [(50, 80, 2)] if quick else [(100, 200, 12), (200, 1000, 4)]:
+        truth, times = np.r_[SIGNALS, np.zeros(p - 5)], {}
+        immersion(*simulated(n, p, seed=count), 100)
+        for name, method in methods.items():
+            # A new X each time, so that nothing is reused.
+            data = [simulated(n, p, 0.7, seed=seed) for seed in range(count)]
+            start = time.perf_counter()
+            lower, upper = np.stack([method(X, y) for X, y in data], axis=1)
+            times[name] = (time.perf_counter() - start) / count
+            covered = (lower <= truth) & (truth <= upper)
+            figures = covered[:, :5].mean(), covered[:, 5:].mean(), (upper - lower).mean()
+            ratio = f"{times['hidimstat'] / times[name]:.2g}x"
+            row(
+                f"{n} x {p}",
+                name,
+                duration(times[name]),
+                ratio,
+                *(f"{f:.2f}" for f in figures),
+                count,
+            )
+    if "--huge" in sys.argv:
+        start = time.perf_counter()
+        immersion(*simulated(200, 10_000, 0.7))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(
+            f"\n200 x 10,000, 4,000 draws: {time.perf_counter() - start:.0f} s, {peak:.1f} GB at most"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+import jax
+import numpy as np
+import pytest
+from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
+from scipy import stats
+
+import numpyro_immersion as ni
+
+
+def least_squares(X, y, weights=None):
+    root = np.sqrt(np.ones(len(y)) if weights is None else weights)
+    design = np.column_stack([X, np.ones(len(y))]) * root[:, None]
+    inverse, df = np.linalg.pinv(design), len(y) - design.shape[1]
+    estimate = inverse @ (y * root)
+    variance = ((y * root - design @ estimate) ** 2).sum() / df
+    return stats.t(df, estimate, np.sqrt(variance * (inverse**2).sum(axis=1)))
+
+
+def flat_draws(trace, name):
+    values = trace.posterior[name].values
+    return values.reshape(-1, *values.shape[2:])
+
+
+@pytest.fixture
+def small(rng):
+    X = rng.normal(size=(14, 3)) * [1, 2, 0.5] + [0, 1, -1]
+    return X, X @ [1.0, 0.0, -2.0] + 3 + rng.normal(size=14)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_marginals_are_the_least_squares_t_distributions(small, weighted):
+    weights = np.arange(1.0, 15) if weighted else None
+    trace = ni.sample_conjugate(*small, draws=50_000, weights=weights)
+    law = least_squares(*small, weights)
+    table = ni.summary(trace, var_names=["beta", "intercept"])
+    np.testing.assert_allclose(table["estimate"], law.median(), rtol=1e-10)
+    np.testing.assert_allclose(law.cdf(table["lower"]), 0.025, atol=0.0015)
+    np.testing.assert_allclose(law.cdf(table["upper"]), 0.975, atol=0.0015)
+    debiased = ni.summary(ni.immerse(trace, lam=0.3), calibration="debiased")
+    np.testing.assert_array_equal(debiased["upper"], table["upper"][:3])
+
+
+@pytest.mark.parametrize("prior", [{}, {"prior_precision": 4.0, "b1": 2.0, "b2": 3.0}])
+def test_nuts_on_the_model_agrees_with_the_exact_draws(small, prior):
+    kernel = NUTS(ni.conjugate_model, dense_mass=True)
+    mcmc = MCMC(kernel, num_warmup=500, num_samples=6000, progress_bar=False)
+    mcmc.run(jax.random.key(0), *small, **prior)
+    exact = ni.sample_conjugate(*small, draws=10_000, **prior)
+    for name, draws in mcmc.get_samples().items():
+        for level in 0.1, 0.5, 0.9:
+            below = np.mean(draws < np.quantile(flat_draws(exact, name), level, axis=0), axis=0)
+            np.testing.assert_allclose(below, level, atol=0.03)
+
+
+def test_predictive_and_log_likelihood_work_on_the_model(small):
+    X, y = small
+    trace = ni.sample_conjugate(X, y, draws=500, log_likelihood=True)
+    samples = {name: flat_draws(trace, name) for name in trace.posterior.data_vars}
+    pointwise = log_likelihood(ni.conjugate_model, samples, X, y)
+    assert list(pointwise) == ["y"]
+    np.testing.assert_allclose(
+        pointwise["y"], trace.log_likelihood["y"].values.reshape(-1, 14), atol=1e-4
+    )
+    new = Predictive(ni.conjugate_model, samples)(jax.random.key(0), X)["y"]
+    errors = (new - samples["intercept"][:, None] - samples["beta"] @ X.T) / samples["sigma"][
+        :, None
+    ]
+    assert stats.kstest(np.ravel(errors), "norm").pvalue > 0.001
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (6, 9)])
+def test_the_papers_prior_gives_its_closed_form(rng, shape):
+    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    trace = ni.sample_conjugate(X, y, draws=20_000, intercept=False, prior_precision=2, b1=4, b2=1)
+    inverse = np.linalg.inv(X.T @ X + 2 * np.eye(shape[1]))
+    mean = inverse @ X.T @ y
+    rate = 1 + (y @ y - y @ X @ mean) / 2
+    beta, sigma = flat_draws(trace, "beta"), flat_draws(trace, "sigma")
+    np.testing.assert_allclose(ni.summary(trace)["estimate"], mean, rtol=1e-9)
+    assert stats.kstest(sigma**-2, stats.gamma(4 + shape[0] / 2, scale=1 / rate).cdf).pvalue > 0.001
+    scaled = (beta - mean) / sigma[:, None]
+    np.testing.assert_allclose(np.cov(scaled.T), inverse, atol=0.03 * inverse.max())
+
+
+def test_statistics_give_the_same_draws_and_table(diabetes, diabetes_dense, diabetes_sparse):
+    X, y = diabetes
+    pooled = ni.sufficient_stats(X[:100], y[:100]) + ni.sufficient_stats(X[100:], y[100:])
+    trace = ni.sample_conjugate(pooled, draws=200, chains=2)
+    np.testing.assert_allclose(trace.posterior["beta"], diabetes_dense.posterior["beta"], atol=1e-8)
+    for result in ni.immerse(trace, pooled), ni.immerse(trace), ni.immerse(trace, X):
+        np.testing.assert_allclose(
+            ni.summary(result).astype(float), ni.summary(diabetes_sparse).astype(float), atol=1e-4
+        )
+
+
+def test_nearly_collinear_float32_data_is_solved_in_double_precision(rng):
+    year = np.arange(1947.0, 1963)
+    X = np.column_stack([year, *(year * k + rng.normal(size=16) / 5 for k in (1, 9, 30))])
+    X, y = X.astype("float32"), (X @ [1.8, 0, 0.1, -0.05] + rng.normal(size=16)).astype("float32")
+    result = ni.immerse(ni.sample_conjugate(X, y, draws=10), X, lam=0)
+    expected = least_squares(X.astype(float), y.astype(float)).median()[:-1]
+    np.testing.assert_allclose(ni.summary(result)["estimate"], expected, rtol=1e-7)
+    assert result.posterior["beta"].dtype == np.float64
+    assert not jax.config.jax_enable_x64
+
+
+def test_the_seed_sets_the_draws(small):
+    first, again, other = (ni.sample_conjugate(*small, seed=s).posterior for s in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)

@@ -1,0 +1,37 @@
+"""The code in the README and the manual runs, a page at a time."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import numpyro_immersion as ni
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in PAGES[page]:
+        exec(compile(block, page, "exec"), namespace)
+    plt.close("all")
+
+
+def test_the_readmes_table_is_what_its_example_prints(capsys):
+    exec(PAGES["README.md"][0], {})
+    printed = capsys.readouterr().out
+    assert "beta[bmi]" in printed
+    assert printed in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in ni.__all__ if f"::: numpyro_immersion.{name}" not in reference] == []

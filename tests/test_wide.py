@@ -1,0 +1,79 @@
+"""More predictors than rows, and the way there."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+
+import numpyro_immersion as ni
+
+N, P = 60, 90
+TRUTH = np.r_[3.0, -2.0, 2.0, np.zeros(P - 3)]
+
+
+@pytest.fixture
+def wide(rng):
+    X = rng.normal(size=(N, P)) + 1
+    return X, X @ TRUTH + 5 + rng.normal(size=N)
+
+
+def assert_usable(table):
+    truth = TRUTH[: len(table)]
+    assert np.isfinite(table.astype(float)).all(axis=None)
+    assert ((table["lower"] <= truth) & (truth <= table["upper"])).mean() > 0.85
+    assert list(np.flatnonzero(table["selected"]))[:3] == [0, 1, 2]
+    assert table["selected"].sum() <= 6
+    assert (table["upper"] - table["lower"]).median() < 1.5
+
+
+def test_the_same_three_calls_work_and_survive_saving(wide, tmp_path):
+    result = ni.immerse(ni.sample_conjugate(*wide, draws=50), wide[0])
+    table = ni.summary(result)
+    assert_usable(table)
+    assert table.attrs["calibration"] == "debiased"
+    assert float(result.posterior["sigma"].median()) == pytest.approx(1, abs=0.3)
+    result.to_netcdf(tmp_path / "wide.nc")
+    pd.testing.assert_frame_equal(ni.summary(az.from_netcdf(tmp_path / "wide.nc")), table)
+
+
+def test_a_users_own_wide_trace_is_calibrated_from_y(wide):
+    """Its prior shrinks hard, so its own intervals miss the signals."""
+    X, y = wide
+    posterior = ni.sample_conjugate(X, y, draws=200, chains=1, prior_precision=10).posterior
+    samples = {name: values.values[0] for name, values in posterior.data_vars.items()}
+    assert np.quantile(samples["beta"][:, 0], 0.975) < TRUTH[0]
+    assert_usable(ni.summary(ni.immerse(samples, X, y=y)))
+
+
+@pytest.mark.parametrize("p", [N // 2, N - 3, N - 2, N - 1, N, N + 1])
+def test_nothing_breaks_near_p_equal_to_n(wide, analyse, p):
+    table = analyse(wide[0][:, :p], wide[1])
+    assert np.isfinite(table.astype(float)).all(axis=None)
+    assert ((table["lower"] <= TRUTH[:p]) & (TRUTH[:p] <= table["upper"])).mean() > 0.8
+    assert table["selected"].iloc[:3].all()
+
+
+def test_units_change_nothing_but_units(wide, analyse):
+    (X, y), scale = wide, np.geomspace(1e-6, 1e6, P)
+    before, after = analyse(X, y), analyse(X * scale, 1000 * y)
+    np.testing.assert_array_equal(before["inclusion"], after["inclusion"])
+    for column in "estimate", "lower", "upper":
+        np.testing.assert_allclose(after[column] * scale / 1000, before[column], atol=1e-3)
+
+
+def test_copies_are_named_and_share_their_effect_equally(wide, analyse):
+    X, y = wide
+    frame = pd.DataFrame(X).add_prefix("x").assign(twin=-X[:, 0], nothing=0)
+    with pytest.warns(ni.ImmersionWarning, match="x0 = twin|'nothing' are constant"):
+        table = analyse(frame, y)
+    first, twin = table.loc["beta[x0]"], table.loc["beta[twin]"]
+    assert first["inclusion"] == twin["inclusion"] == 1
+    assert first["estimate"] == pytest.approx(-twin["estimate"])
+    assert first["lower"] < TRUTH[0] / 2 < first["upper"]
+
+
+@pytest.mark.parametrize("options", [{"penalty": "adaptive_lasso"}, {"lam": "cv-1se", "folds": 3}])
+def test_other_maps_and_rules(wide, analyse, options):
+    table = analyse(*wide, **options)
+    assert table["selected"].iloc[:3].all()
+    assert table["selected"].mean() < 0.25
