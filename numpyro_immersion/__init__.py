@@ -1,6 +1,6 @@
 """Sparse posteriors and calibrated intervals from any regression trace."""
 
-from . import baselines, datasets, penalties, selective
+from . import baselines, datasets, penalties, selective, studies
 from .comparison.compare import compare
 from .design.statistics import SufficientStats, sufficient_stats
 from .errors import ConvergenceError, ImmersionWarning
@@ -15,12 +15,15 @@ from .reports.prediction import predict
 from .reports.regions import credible_region
 from .reports.selection import inclusion_probabilities, model_probabilities
 from .reports.summary import intervals, summary
+from .reports.validation import kfold, loo
+from .studies.check import check_coverage
 
 __all__ = [
     "ConvergenceError",
     "ImmersionWarning",
     "SufficientStats",
     "baselines",
+    "check_coverage",
     "compare",
     "conjugate_model",
     "credibility_level",
@@ -30,13 +33,16 @@ __all__ = [
     "inclusion_path",
     "inclusion_probabilities",
     "intervals",
+    "kfold",
     "limiting_coverage",
+    "loo",
     "model_probabilities",
     "penalties",
     "predict",
     "project",
     "sample_conjugate",
     "selective",
+    "studies",
     "sufficient_stats",
     "summary",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from ..errors import listing
 
@@ -22,6 +22,7 @@ class Family:
     # The Fisher weight, and the derivative of the mean; None where both are constant.
     weight: Callable[[np.ndarray, Parameters], np.ndarray] | None = None
     mean_slope: Callable[[np.ndarray, Parameters], np.ndarray] | None = None
+    link: str = "identity"
 
     @property
     def discrete(self) -> bool:
@@ -43,6 +44,19 @@ class Family:
         if self.mean_slope is None:
             return y
         return eta + (y - self.mean(eta, parameters)) / self.mean_slope(eta, parameters)
+
+    def level(self, y: np.ndarray, eta: np.ndarray, parameters: Parameters) -> float:
+        """What must be added to `eta` for its means to average the same as y."""
+        if not self.discrete:
+            return float(np.mean(y - eta))
+
+        def surplus(shift: float) -> float:
+            return float(self.mean(eta + shift, parameters).mean() - y.mean())
+
+        reach = abs(eta).max() + 50
+        if not surplus(-reach) < 0 < surplus(reach):
+            return 0.0
+        return float(optimize.bisect(surplus, -reach, reach, xtol=1e-6))
 
     def check_response(self, y: np.ndarray, parameters: Parameters) -> None:
         most = 1 if self.name == "bernoulli" else parameters.get("trials", np.inf)
@@ -76,6 +90,7 @@ def _binomial(name: str, parameters: tuple[str, ...]) -> Family:
         ),
         weight=variance,
         mean_slope=lambda eta, given: np.maximum(variance(eta, given), 1e-300),
+        link="logit",
     )
 
 
@@ -91,7 +106,7 @@ STUDENT_T = Family(
 BERNOULLI = _binomial("bernoulli", ())
 BINOMIAL = _binomial("binomial", ("trials",))
 POISSON = Family(
-    "poisson", (), _rate, lambda eta, given: stats.poisson(_rate(eta, given)), _rate, _rate
+    "poisson", (), _rate, lambda eta, given: stats.poisson(_rate(eta, given)), _rate, _rate, "log"
 )
 # The variance is mu + mu^2 / alpha, as in PyMC and NumPyro's NegativeBinomial2.
 NEGATIVE_BINOMIAL = Family(
@@ -101,6 +116,7 @@ NEGATIVE_BINOMIAL = Family(
     lambda eta, given: stats.nbinom(given["alpha"], 1 / (1 + _rate(eta, given) / given["alpha"])),
     weight=lambda eta, given: 1 / (1 / _rate(eta, given) + 1 / given["alpha"]),
     mean_slope=_rate,
+    link="log",
 )
 
 FAMILIES = {

@@ -9,6 +9,7 @@ from ..design.families import GAUSSIAN
 from ..design.scaling import Scaling, constant_columns
 from ..design.statistics import SufficientStats, fold_labels, summarise_folds, summarise_rows
 from ..design.tables import Table
+from ..errors import caution
 from ..models.pilot import Noise, sparse_pilot
 from ..traces.consistency import checked_draws
 from ..traces.layout import per_block
@@ -34,9 +35,7 @@ def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Bl
     stats, rows = regression.stats, regression.rows
     if stats is not None and (folds is None or rows is None or rows.y is None):
         if folds is not None and not stats.folds:
-            raise ValueError(
-                "Cross-validation needs X and y, or sufficient_stats(..., folds=10)."
-            )
+            raise ValueError("Cross-validation needs X and y, or sufficient_stats(..., folds=10).")
         return [_block(regression, stats, 1.0)]
     assert rows is not None
     response, fisher = _working_data(regression)
@@ -71,7 +70,20 @@ def _block(regression: Regression, stats: SufficientStats, gain: float) -> Block
     if intercept is not None and intercept.shape[1] == layout.blocks(posterior):
         return Block(stats, gain, True, None)
     carriers = np.flatnonzero(constant_columns(stats) & (stats.mean[:-1] != 0))
+    if not carriers.size and regression.has_random_terms:
+        _check_centred(stats)
     return Block(stats, gain, bool(carriers.size), int(carriers[0]) if carriers.size else None)
+
+
+def _check_centred(stats: SufficientStats) -> None:
+    matrix = stats.matrix
+    squares = ((matrix**2).sum(axis=0) if stats.factored else matrix.diagonal())[:-1]
+    if np.mean(stats.weight * stats.mean[:-1] ** 2 / np.where(squares > 0, squares, np.inf)) > 2:
+        caution(
+            "X is far from centred and the model has no common intercept, so dropping a predictor "
+            "would move every prediction, and the selection is distorted. Centre X in the model, "
+            "or give it a common intercept beside the varying ones."
+        )
 
 
 def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
@@ -82,23 +94,21 @@ def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
     response, fisher = np.zeros(n) if rows.y is None else rows.y, np.ones(n)
     offset = 0.0 if rows.offset is None else np.atleast_2d(rows.offset).mean(axis=0)
     if family.weight is not None:
-        sources = [
-            source for source in specification.parameters.values() if isinstance(source, str)
-        ]
-        mean = (
-            posterior[[*specification.layout.names, *sources]].astype(float).mean(["chain", "draw"])
-        )
+        mean = posterior[specification.variables].astype(float).mean(["chain", "draw"])
         eta = specification.linear_predictor(mean, rows._replace(offset=None))[0] + offset
         given = {role: a[0] for role, a in specification.parameter_draws(mean, rows).items()}
         specification.require(given)
+        if rows.y is not None and regression.has_random_terms and not regression.reproducible:
+            # Terms that we cannot see may hold the whole level, on which the weights depend.
+            level = family.level(rows.y, eta, given)
+            eta, offset = eta + level, offset + level
         response, fisher = family.working_response(response, eta, given), family.weight(eta, given)
     return response - offset, fisher
 
 
 def has_own_residuals(regression: Regression) -> bool:
     """Whether a fit of y on X shows the noise: the model is Gaussian, unpooled and complete."""
-    specification, rows = regression.specification, regression.rows
-    plain = specification.extra_terms is None or (rows is not None and np.ndim(rows.offset) == 1)
+    specification, plain = regression.specification, not regression.has_random_terms
     unpooled = specification.per_outcome or not specification.layout.block_dim
     return regression.has_response and specification.family is GAUSSIAN and plain and unpooled
 
@@ -107,15 +117,17 @@ def noise_level(regression: Regression, scaling: Scaling, beta: np.ndarray) -> N
     """The sigma for which the dense draws have covariance sigma^2 C^-1 / n; NaN if unknown."""
     specification = regression.specification
     if has_own_residuals(regression):
+        exact = regression.exact_mean
+        if scaling.wide and exact is not None and "pilot" in exact.attrs:
+            return Noise(float(exact.attrs["pilot"][0]), int(exact.attrs["pilot"][1]))
         if scaling.wide:
             return sparse_pilot(scaling)
         return Noise(scaling.least_squares_noise(), scaling.residual_df)
-    if (
-        specification.family.discrete
-        and regression.reproducible
-        and specification.extra_terms is None
-    ):
-        return Noise(1.0, KNOWN)
+    if specification.family.discrete and not regression.has_random_terms:
+        # Weights are multiplicities here, so they add to the information.
+        rows = regression.rows
+        if rows is not None and rows.y is not None:
+            return Noise(float(np.sqrt(scaling.n / scaling.stats.weight)), KNOWN)
     theta = scaling.inward(beta[checked_draws(regression.posterior, 4096)])
     theta -= theta.mean(axis=0)
     if theta.any():

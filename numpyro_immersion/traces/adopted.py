@@ -9,7 +9,7 @@ from ..design.tables import TableLike
 from .containers import Groups, Trace, unpack
 from .fitted import FIT, FORMAT_VERSION
 from .inputs import Inputs
-from .regression import read_regression
+from .reading import read_regression
 from .result import IMMERSION
 
 

@@ -1,25 +1,43 @@
 """Check a reading of a trace against the observed response.
 
 A trace does not record its design or its likelihood, and a wrong guess at either gives a
-plausible but wrong result. So each guess must reproduce what the sampler saw.
+plausible but wrong result. So each guess must reproduce what the sampler saw. The tests rest on
+what holds under any prior, or else allow for the prior that the draws reveal.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
-from ..design.families import GAUSSIAN
+from ..design.families import GAUSSIAN, POISSON
 from ..design.statistics import SufficientStats
-from .containers import SAMPLE_DIMS
+from .containers import SAMPLE_DIMS, Groups
+from .layout import flatten, per_block
 from .specification import Rows, Specification
 
 CHECKED_DRAWS = 32
+# A score of this many standard errors contradicts a reading; its square is a decisive deviance.
+LIMIT = 4.0
+DECISIVE = LIMIT**2
 
 
 def checked_draws(posterior: xr.Dataset, most: int = CHECKED_DRAWS) -> np.ndarray:
     total = posterior.sizes[SAMPLE_DIMS[0]] * posterior.sizes[SAMPLE_DIMS[1]]
     return np.linspace(0, total - 1, min(total, most)).astype(int)
+
+
+def stored_log_likelihood(groups: Groups, response: str | None, rows: Rows) -> np.ndarray | None:
+    """The trace's own, at the checked draws."""
+    if response not in groups.variables("log_likelihood"):
+        return None
+    stored, posterior = groups["log_likelihood"], groups["posterior"]
+    shape = posterior.sizes["chain"], posterior.sizes["draw"], len(rows.X)
+    if stored[response].size != np.prod(shape):
+        return None
+    chain, draw = np.unravel_index(checked_draws(posterior), shape[:2])
+    return flatten(stored, [str(response)])[chain, draw]
 
 
 class Fit:
@@ -32,12 +50,54 @@ class Fit:
         self.eta = specification.linear_predictor(posterior, rows, self.draws)
         self.given = specification.parameter_draws(posterior, rows, self.draws)
         self.weights = np.ones(len(self.y)) if rows.weights is None else rows.weights
-        self.residuals = self.y - specification.family.mean(self.eta, self.given)
+        self.family, self.used = specification.family, self.weights > 0
+        self.is_complete = set(self.family.parameters) <= set(self.given)
+        if self.family.discrete and not self.is_complete:
+            self.family = POISSON
+        self.residuals = self.y - self.family.mean(self.eta, self.given)
 
     @property
     def error(self) -> float:
         """The root mean squared residual."""
         return float(np.sqrt((self.residuals**2 @ self.weights).mean() / self.weights.sum()))
+
+    @cached_property
+    def misfit(self) -> float:
+        """The mean deviance, up to a constant, with any noise level at its best."""
+        if self.family.discrete:
+            density = self.family.log_density(self.y, self.eta, self.given)
+            return float(-2 * (np.maximum(density, -1e100) @ self.weights).mean())
+        if self.family is GAUSSIAN:
+            return float(2 * self.used.sum() * np.log(max(self.error, 1e-300)))
+        error = (abs(self.residuals) @ np.sqrt(self.weights)).mean()
+        return float(2 * self.used.sum() * np.log(max(error, 1e-300)))
+
+    @cached_property
+    def noise_ratio(self) -> float | None:
+        """The squared residuals over what the model's sigma implies; None if it has none."""
+        if "sigma" not in self.given or not self.is_complete:
+            return None
+        squares = ((self.residuals / self.given["sigma"]) ** 2)[:, self.used]
+        if "nu" in self.given:
+            nu = np.broadcast_to(self.given["nu"], self.eta.shape)[:, self.used]
+            squares = (nu + 1) * squares / (nu + squares)
+        return float(squares.mean())
+
+    @cached_property
+    def _noise_information(self) -> float:
+        """The share of a Gaussian row's information on log sigma that each row holds."""
+        nu = self.given.get("nu")
+        return 1.0 if nu is None else float(np.mean(nu / (nu + 3)))
+
+    @cached_property
+    def noise_tightness(self) -> float:
+        """The precision of log sigma in the draws, over what the rows alone would give."""
+        source = self.specification.parameters.get("sigma")
+        if not isinstance(source, str) or len(self.draws) < CHECKED_DRAWS:
+            return np.nan
+        variances = np.log(per_block(self.posterior, source)).var(axis=0)
+        expected = 2 * self.used.sum() * self._noise_information
+        return float((1 / np.maximum(variances, 1e-300)).sum() / expected)
 
     def noise_excess(self) -> float | None:
         """By how many standard errors the residuals exceed the model's own sigma.
@@ -45,93 +105,111 @@ class Fit:
         Given the coefficients, the sampler fitted sigma to these residuals, so under the right
         reading this is near zero whatever the prior on the coefficients.
         """
-        if self.specification.family is not GAUSSIAN or "sigma" not in self.given:
+        if self.noise_ratio is None:
             return None
-        used = self.weights > 0
-        squares = ((self.residuals / self.given["sigma"])[:, used] ** 2).sum(axis=1)
-        return float((squares.mean() - used.sum()) / np.sqrt(2 * used.sum()))
+        gap = self.noise_ratio - 1
+        # A prior that holds sigma down also narrows it, by at least this much.
+        if gap > 0 and self.noise_tightness > max(1 + 1.2 * gap, 1.3):
+            return 0.0
+        return float(gap * np.sqrt(self.used.sum() / (2 * self._noise_information)))
 
-    def _scores(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean linear predictor, and each row's score and information at it."""
-        family, eta = self.specification.family, self.eta.mean(axis=0)
-        given = {role: values.mean(axis=0) for role, values in self.given.items()}
-        residual = family.working_response(self.y, eta, given) - eta
+    def shows_its_noise(self) -> bool:
+        """Whether sigma has both the size of the residuals and the precision of a fit to them."""
+        gap = np.inf if self.noise_ratio is None else abs(self.noise_ratio - 1)
+        spare = 1 - min(self.rows.X.shape[1] / self.used.sum(), 0.8)
+        return bool(gap * np.sqrt(self.used.sum() / 2) < 2 and not self.noise_tightness < spare / 3)
+
+    def _scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score and information in the linear predictor, averaged over the draws."""
+        family = self.family
         if family.weight is not None:
-            information = self.weights * family.weight(eta, given)
-        else:
-            information = self.weights
-            if "nu" in given and "sigma" in given:
-                information = information / (given["nu"] + (residual / given["sigma"]) ** 2)
-            information = information / max(information @ residual**2 / len(eta), 1e-300)
-        return eta, information * residual, information
+            information = self.weights * family.weight(self.eta, self.given)
+            step = family.working_response(self.y, self.eta, self.given) - self.eta
+            return (information * step).mean(axis=0), information.mean(axis=0)
+        residual, information = self.residuals.mean(axis=0), self.weights
+        if family is not GAUSSIAN:
+            scale = max(np.median(abs(residual)), 1e-300)
+            information = information / (4 + (residual / scale) ** 2)
+        information = information / max(information @ residual**2 / len(residual), 1e-300)
+        return information * residual, information
 
     def overshoot(self) -> float:
         """By how many standard errors the predictions are too bold, or off in level.
 
         Shrinkage makes predictions too timid, never too bold; a wrong X does the opposite.
         """
-        eta, score, information = self._scores()
-        if self.rows.offset is not None:
-            eta = eta - np.atleast_2d(self.rows.offset).mean(axis=0)
-        eta = eta - information @ eta / information.sum()
-        slope = -(score @ eta) / np.sqrt(max(information @ eta**2, 1e-300))
-        level = abs(score.sum()) / np.sqrt(information.sum())
-        return float(max(slope, level if self.specification.layout.intercept else 0.0))
+        score, information = self._scores()
+        eta = self.eta if self.rows.offset is None else self.eta - self._offset()
+        level = eta @ information / information.sum()
+        eta = eta - level[:, None]
+        direction = eta.mean(axis=0)
+        boldness = max(information @ direction**2, 1e-300)
+        slope = -(score @ direction) / np.sqrt(boldness)
+        # Where the draws vary far less than the rows allow, the prior decides, wherever it points.
+        rich = max(information.sum(), information.sum() + score.sum() * self.family.discrete)
+        if len(eta) == CHECKED_DRAWS and level.var() * rich < 0.25:
+            return float(slope)
+        return float(max(slope, abs(score.sum()) / np.sqrt(information.sum()) * self._has_level()))
+
+    def _offset(self) -> np.ndarray:
+        assert self.rows.offset is not None
+        return self.rows.offset[self.draws] if self.rows.offset.ndim == 2 else self.rows.offset
+
+    def _has_level(self) -> bool:
+        return bool(self.specification.layout.intercept or (np.ptp(self.rows.X, axis=0) == 0).any())
 
     def improvement(self) -> float:
         """The score statistic for moving the coefficients, less what shrinkage could explain."""
-        _, score, information = self._scores()
+        score, information = self._scores()
         root = np.sqrt(information)
         X = self.rows.X - self.rows.X.mean(axis=0)
         design = np.column_stack([X / np.maximum(abs(X).max(axis=0), 1e-300), np.ones(len(X))])
         design *= root[:, None]
         target = score / np.maximum(root, 1e-300)
         fitted = design @ np.linalg.lstsq(design, target)[0]
-        return float(fitted @ fitted - min(design.shape))
+        # With as many columns as rows everything can be fitted, so the residuals alone must tell.
+        return float(fitted @ fitted - design.shape[1]) if len(X) > design.shape[1] else np.inf
 
     def reproduces(self, stored: np.ndarray) -> bool:
         """Whether it gives the trace's own pointwise log likelihood, to single precision."""
-        if not set(self.specification.family.parameters) <= set(self.given):
+        if not self.is_complete:
             return False
         own = self.specification.log_likelihood(self.posterior, self.rows, self.draws)
-        return bool(np.allclose(own, stored, rtol=5e-3, atol=5e-3))
+        # Single precision loses digits to a large y: in its residual, or in its log factorial.
+        size = abs(self.y) * np.log1p(abs(self.y)) if self.family.discrete else abs(self.y)
+        slack = 5e-3 + 2e-6 * size / self.given.get("sigma", 1.0)
+        # Samplers clip probabilities, which flattens the far tail.
+        agrees = (abs(own - stored) <= slack + 5e-3 * abs(stored)) | (np.maximum(own, stored) < -12)
+        return bool(agrees.all() and (stored >= -12).any() | np.allclose(own, stored, 5e-3))
 
 
-def best_reading(
-    specification: Specification, posterior: xr.Dataset, rows: Rows, intercepts: list[str]
-) -> Fit:
-    """The best fit with X as given or centred, and with or without each possible intercept."""
-    varying = np.ptp(rows.X, axis=0) > 0
-    shift = rows.X.mean(axis=0) * varying
-    readings = [(specification, rows)]
-    if (abs(shift) > 1e-9 * np.ptp(rows.X, axis=0)).any():
-        centred = replace(specification, shift=shift.tolist())
-        readings.append((centred, rows._replace(X=rows.X - shift)))
-    readings += [
-        (replace(reading, layout=replace(reading.layout, intercept=name)), reading_rows)
-        for name in intercepts
-        for reading, reading_rows in readings
-    ]
-    fits = (Fit(reading, posterior, reading_rows) for reading, reading_rows in readings)
-    return min(fits, key=lambda fit: fit.error)
+def centred(fit: Fit) -> Fit | None:
+    """The same reading for a model that centred X, unless X is centred already."""
+    X = fit.rows.X
+    shift = X.mean(axis=0) * (np.ptp(X, axis=0) > 0)
+    if (abs(shift) <= 1e-6 * np.ptp(X, axis=0)).all():
+        return None
+    specification = replace(fit.specification, shift=shift.tolist())
+    return Fit(specification, fit.posterior, fit.rows._replace(X=X - shift))
 
 
-def is_contradicted(fit: Fit, has_other_terms: bool) -> bool:
+def is_contradicted(fit: Fit, has_other_terms: bool = False) -> bool:
     """Whether the draws cannot have been fitted to y with this X."""
     if has_other_terms:
         # Terms that we cannot see spoil the level and the noise, so only a gross miss counts.
-        level = np.mean(fit.residuals) * (not fit.specification.family.discrete)
-        return bool(np.sqrt(np.mean((fit.residuals - level) ** 2)) > 2 * fit.y.std())
+        eta = fit.eta + fit.family.level(fit.y, fit.eta.mean(axis=0), fit.given)
+        residuals = fit.y - fit.family.mean(eta, fit.given)
+        return bool(np.sqrt(np.mean(residuals**2)) > 2 * fit.y.std())
     excess = fit.noise_excess()
     if excess is None:
-        return fit.overshoot() > 4
+        return fit.overshoot() > LIMIT
     return excess > 2 and fit.improvement() > 10
 
 
 def fits_once_standardised(fit: Fit) -> bool:
     spread = fit.rows.X.std(axis=0)
     X = (fit.rows.X - fit.rows.X.mean(axis=0)) / np.where(spread > 0, spread, 1)
-    return not is_contradicted(Fit(fit.specification, fit.posterior, fit.rows._replace(X=X)), False)
+    return not is_contradicted(Fit(fit.specification, fit.posterior, fit.rows._replace(X=X)))
 
 
 def against_statistics(

@@ -17,7 +17,7 @@ SAMPLE_DIMS = ("chain", "draw")
 
 
 @cache
-def _arviz_uses_trees() -> bool:
+def arviz_uses_trees() -> bool:
     return not version("arviz").startswith("0.")
 
 
@@ -27,7 +27,7 @@ class Groups:
 
     datasets: dict[str, xr.Dataset]
     attrs: dict[str, Any] = field(default_factory=dict)
-    as_tree: bool = field(default_factory=_arviz_uses_trees)
+    as_tree: bool = field(default_factory=arviz_uses_trees)
 
     def __getitem__(self, name: str) -> xr.Dataset:
         return self.datasets[name]

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from .consistency import checked_draws
-from .layout import Layout, own_dims, per_block
+from .layout import Layout, is_labelled, own_dims, per_block
 
 
 def _bystanders(posterior: xr.Dataset, layout: Layout) -> list[str]:
@@ -54,10 +54,34 @@ def find_derived(posterior: xr.Dataset, layout: Layout, rows: int, spared: list[
 
 
 def find_other_terms(posterior: xr.Dataset, layout: Layout, derived: list[str]) -> list[str]:
-    """Vectors that may enter the linear predictor: not derived, nor shaped like the coefficients."""
-    sizes = {1} | {posterior.sizes[d] for name in layout.names for d in own_dims(posterior, name)}
+    """Vectors that may enter the linear predictor: not derived, nor laid out as coefficients."""
+    known = {dim for name in layout.names for dim in own_dims(posterior, name)}
+    sizes = {posterior.sizes[dim] for dim in known}
+
+    def is_foreign(dim: str) -> bool:
+        if dim in known or posterior.sizes[dim] == 1:
+            return False
+        return is_labelled(posterior, dim) or posterior.sizes[dim] not in sizes
+
     return [
         name
         for name in _bystanders(posterior, layout)
-        if name not in derived and {posterior.sizes[d] for d in own_dims(posterior, name)} - sizes
+        if name not in derived and any(map(is_foreign, own_dims(posterior, name)))
     ]
+
+
+def is_mean_of_other_term(posterior: xr.Dataset, layout: Layout, others: list[str]) -> bool:
+    """Whether what is named like an intercept is only the mean of varying intercepts.
+
+    Those follow their mean, whereas effects that are added to an intercept trade off against it.
+    """
+    intercept = layout.read_intercept(posterior) if others else None
+    if intercept is None or intercept.shape[1] > 1 or not np.ptp(intercept):
+        return False
+    mean = intercept[:, 0]
+    for name in others:
+        level = per_block(posterior, name).mean(axis=1)
+        follows = np.ptp(level) > 0 and np.corrcoef(level, mean)[0, 1] > 0
+        if follows and np.mean((level - mean) ** 2) < np.mean(level**2) / 2:
+            return True
+    return False

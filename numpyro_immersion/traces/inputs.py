@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,11 +28,22 @@ class Inputs:
     offset: TableLike = None
     trials: TableLike = None
     index: TableLike = None
-    # Set only from a model, which is known to give this X, this family and these terms.
-    from_model: bool = False
-    terms: Sequence[str] | None = None
-    # Posterior variables that the model computes from the coefficients.
-    derived: Sequence[str] | None = None
+    model: Any = None
+    model_args: Sequence[Any] = ()
+    model_kwargs: Mapping[str, Any] | None = None
+
+    @property
+    def parameter_roles(self) -> list[str]:
+        return list(self.family_parameters or {})
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The variables that the user named as the family's parameters."""
+        return [name for name in (self.family_parameters or {}).values() if isinstance(name, str)]
+
+    @property
+    def outcomes(self) -> int:
+        return np.shape(self.y)[1] if np.ndim(self.y) == 2 else 1
 
 
 def observed_name(groups: Groups, y: TableLike = None) -> str | None:
@@ -59,6 +71,9 @@ def complete(inputs: Inputs, groups: Groups) -> Inputs:
         y = groups["observed_data"][name] if name else None
     if X is None and FIT not in groups:
         X = _stored_design(constants)
+    if isinstance(y, xr.DataArray) and y.ndim == 2:
+        # Outcomes go last; they are the dimension that y shares with the coefficients.
+        y = y.T if [dim in groups["posterior"].dims for dim in y.dims] == [True, False] else y
     if isinstance(X, xr.DataArray) and X.ndim == 2:
         posterior_dims = [dim in groups["posterior"].dims for dim in X.dims]
         rows_last = isinstance(y, xr.DataArray) and X.dims[1] in y.dims

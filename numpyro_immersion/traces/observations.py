@@ -1,10 +1,11 @@
-"""Turn X and what goes with its rows into the rows that a specification predicts."""
+"""Check the draws, and turn X and what goes with it into rows that a specification predicts."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..design.coding import match_names
+from ..design.limits import check_entries
 from ..design.tables import (
     Table,
     TableLike,
@@ -17,8 +18,25 @@ from ..design.tables import (
 )
 from ..errors import listing
 from .containers import SAMPLE_DIMS
-from .layout import coordinate
+from .layout import coordinate, flatten, labels
 from .specification import Rows, Specification
+
+
+def check_draws(posterior: xr.Dataset, names: list[str]) -> None:
+    draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    if not draws:
+        raise ValueError("The posterior has no draws.")
+    check_entries(draws, sum(posterior.variables[name].size for name in names) // draws)
+    for name in names:
+        values = flatten(posterior, [name])
+        if not np.isfinite([values.min(), values.max()]).all():
+            bad = np.argwhere(~np.isfinite(values))
+            chain, draw, entry = bad[0]
+            raise ValueError(
+                f"The draws of {name!r} have {len(bad)} missing or infinite values, first "
+                f"{labels(posterior, [name])[entry]} in chain {chain}, draw {draw}. Drop those "
+                "draws, or sample again."
+            )
 
 
 def read_rows(

@@ -1,6 +1,7 @@
 """Recompute from the projected draws what the trace had computed from the dense ones."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -41,7 +42,8 @@ def refresh(result: Groups, regression: Regression, wanted: list[str], seed: int
         return result
     datasets, posterior = dict(result.datasets), result["posterior"]
     shape = [posterior.sizes[dim] for dim in SAMPLE_DIMS]
-    if restored := _restore_means(posterior, regression):
+    recompute = regression.recompute or partial(_restore_means, regression=regression)
+    if regression.derived and (restored := recompute(posterior)):
         datasets["posterior"] = posterior.assign(with_coords(restored, regression.posterior))
     if not wanted:
         return replace(result, datasets=datasets)
@@ -60,7 +62,7 @@ def refresh(result: Groups, regression: Regression, wanted: list[str], seed: int
                 eta = specification.linear_predictor(posterior, rows, draws)
                 given = specification.parameter_draws(posterior, rows, draws)
                 values[draws] = specification.family.sample(eta, given, rng)
-        coords = {**observed.coords, **{dim: posterior[dim].values for dim in SAMPLE_DIMS}}
+        coords = dict(observed.coords) | {dim: posterior[dim] for dim in SAMPLE_DIMS}
         variable = (*SAMPLE_DIMS, *observed.dims), values.reshape(*shape, *observed.shape)
         datasets[group] = xr.Dataset({observed.name: variable}, coords)
     return replace(result, datasets=datasets)
@@ -68,16 +70,21 @@ def refresh(result: Groups, regression: Regression, wanted: list[str], seed: int
 
 def _observed(regression: Regression) -> xr.DataArray:
     """The response, labelled as in the trace, with outcomes last."""
-    block_dim, rows = regression.specification.layout.block_dim, regression.rows
+    specification, rows = regression.specification, regression.rows
     assert rows is not None and rows.y is not None
-    if regression.response:
-        observed = regression.groups["observed_data"][regression.response]
-        return observed.transpose(..., block_dim) if block_dim in observed.dims else observed
-    if block_dim and regression.specification.per_outcome:
-        outcomes = regression.posterior[block_dim].values
-        y = rows.y.reshape(-1, len(outcomes))
-        return xr.DataArray(y, {block_dim: outcomes}, ("obs", block_dim), "y")
-    return xr.DataArray(rows.y.copy(), {"obs": np.arange(len(rows.y))}, "obs", "y")
+    name = specification.response or "y"
+    outcome_dim = specification.layout.block_dim if specification.per_outcome else None
+    if specification.response and name in regression.groups.variables("observed_data"):
+        observed = regression.groups["observed_data"][name]
+        return observed.transpose(..., outcome_dim) if outcome_dim in observed.dims else observed
+    # A plate may have given the posterior a dimension of this name.
+    dim = "obs" if "obs" not in regression.posterior.dims else f"{name}_dim_0"
+    if outcome_dim:
+        outcomes = regression.posterior[outcome_dim].values
+        y = rows.y.reshape(-1, len(outcomes)).copy()
+        coords = {dim: np.arange(len(y)), outcome_dim: outcomes}
+        return xr.DataArray(y, coords, (dim, outcome_dim), name)
+    return xr.DataArray(rows.y.copy(), {dim: np.arange(len(rows.y))}, dim, name)
 
 
 def _restore_means(projected: xr.Dataset, regression: Regression) -> dict[str, xr.Variable]:
@@ -86,7 +93,7 @@ def _restore_means(projected: xr.Dataset, regression: Regression) -> dict[str, x
     assert rows is not None
     draws, family = checked_draws(dense), specification.family
     given = {**specification.parameter_draws(dense, rows, draws), "trials": np.ones(1)}
-    eta, restored = specification.linear_predictor(dense, rows, draws), {}
+    eta, restored = specification.linear_predictor(dense, rows, draws), dict[str, xr.Variable]()
     for name in regression.derived:
         stored = per_block(dense, name)[draws]
         for link in (lambda values, _: values, family.mean):

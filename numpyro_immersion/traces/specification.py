@@ -34,10 +34,18 @@ class Specification:
     per_outcome: bool = False
     # Why the linear predictor is more than intercept + X beta, if it is.
     extra_terms: str | None = None
+    response: str | None = None  # its name in `observed_data`, or its site
+    # Whether the model makes X from its arguments in a way that only it knows.
+    needs_model: bool = False
 
     @property
     def family(self) -> Family:
         return as_family(self.family_name)
+
+    @property
+    def variables(self) -> list[str]:
+        """All the posterior's variables that the likelihood is read from."""
+        return [*self.layout.names, *(v for v in self.parameters.values() if isinstance(v, str))]
 
     def linear_predictor(
         self, posterior: xr.Dataset, rows: Rows, draws: Any = slice(None)
@@ -51,7 +59,7 @@ class Specification:
             for block in np.unique(rows.block):
                 eta[:, rows.block == block] = beta[:, block] @ rows.X[rows.block == block].T
         if (intercept := self.layout.read_intercept(posterior)) is not None:
-            eta += _by_row(intercept[draws], rows)
+            eta += by_row(intercept[draws], rows)
         if rows.offset is not None:
             eta += rows.offset[draws] if rows.offset.ndim == 2 else rows.offset
         return eta
@@ -61,7 +69,7 @@ class Specification:
     ) -> dict[str, np.ndarray]:
         """Those of the family's parameters that are known, to broadcast against (draws, rows)."""
         given = {
-            role: _by_row(per_block(posterior, source)[draws], rows)
+            role: by_row(per_block(posterior, source)[draws], rows)
             if isinstance(source, str)
             else np.full((1, 1), source)
             for role, source in self.parameters.items()
@@ -107,5 +115,5 @@ class Specification:
         return cls(**{**saved, "layout": layout, "coding": Coding.from_json(saved["coding"])})
 
 
-def _by_row(values: np.ndarray, rows: Rows) -> np.ndarray:
+def by_row(values: np.ndarray, rows: Rows) -> np.ndarray:
     return values if values.shape[1] == 1 else values[:, rows.block]

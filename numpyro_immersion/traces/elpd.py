@@ -1,0 +1,68 @@
+"""ArviZ's importance weights, and its record of a predictive score, in either version."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .containers import SAMPLE_DIMS, Groups, arviz_uses_trees
+
+# The `ELPDData` of the installed ArviZ.
+Score = Any
+
+
+def pointwise_log_likelihood(groups: Groups, response: str | None, remedy: str) -> xr.DataArray:
+    stored = groups.variables("log_likelihood")
+    name = response if response in stored else next(iter(stored)) if len(stored) == 1 else None
+    if name is None:
+        raise ValueError(remedy)
+    return stored[name].transpose(*SAMPLE_DIMS, ...).astype(float)
+
+
+def smoothed_weights(log_likelihood: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """The leave-one-out log weights as (draws, rows), up to a factor, and each row's Pareto k."""
+    # Imported late, as everywhere: ArviZ is slow to load.
+    import arviz
+
+    values = log_likelihood.to_numpy()
+    by_row = values.reshape(values.shape[0] * values.shape[1], -1).T
+    if arviz_uses_trees():
+        rows = xr.DataArray(by_row, dims=("row", "sample"))
+        log_weights, pareto_k = rows.azstats.psislw(dim="sample")
+        return log_weights.transpose("sample", "row").to_numpy(), pareto_k.to_numpy()
+    log_weights, pareto_k = arviz.psislw(-by_row)
+    return log_weights.T, pareto_k
+
+
+def largest_good_k(draws: int) -> float:
+    """The limit of Vehtari et al. (2024), which ArviZ uses too."""
+    return float(min(1 - 1 / np.log10(max(draws, 2)), 0.7))
+
+
+def as_score(
+    held_out: xr.DataArray,
+    fitted: np.ndarray,
+    draws: int,
+    *,
+    folds: int | None = None,
+    pareto_k: xr.DataArray | None = None,
+) -> Score:
+    """From each row's log predictive density when it is held out, and when it is not."""
+    import arviz
+
+    elpd, good_k = float(held_out.sum()), largest_good_k(draws)
+    se, p = float(np.sqrt(held_out.size * held_out.var())), float(fitted.sum()) - elpd
+    warning = pareto_k is not None and bool((pareto_k > good_k).any())
+    common = {"n_samples": draws, "n_data_points": held_out.size, "warning": warning}
+    if not arviz_uses_trees():
+        # ArviZ 0.23 compares only scores that are called loo or waic, and reads them by position.
+        entries = {"elpd_loo": elpd, "se": se, "p_loo": p, **common, "loo_i": held_out}
+        entries |= {} if pareto_k is None else {"pareto_k": pareto_k}
+        entries |= {"scale": "log", "good_k": good_k}
+        return arviz.ELPDData(data=list(entries.values()), index=list(entries))
+    from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+
+    record = {"elpd": elpd, "se": se, "p": p, "scale": "log", "elpd_i": held_out, **common}
+    if folds is None:
+        return ELPDDataLOO(**record, good_k=good_k, pareto_k=pareto_k)
+    return ELPDDataLOOKFold(**record, good_k=None, n_folds=folds)
