@@ -1,0 +1,86 @@
+"""The methods that a study has ready: the library's own pipeline, and those of `compare`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from inspect import signature
+from typing import Any
+
+from ..comparison.fits import Fit
+from ..comparison.methods import method_named
+from ..errors import listing
+from ..immersion.immerse import immerse
+from ..immersion.tuning import read_lam
+from ..penalties import PenaltyLike, as_map
+from ..reports.regions import credible_region
+from ..reports.summary import summary
+from .data import DataSet
+
+Method = Callable[[DataSet], Any]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Dense draws, `immerse`, and any number of reports from that one fit.
+
+    Parameters
+    ----------
+    penalty, lam : as in `immerse`
+    calibration : as in `summary`. Each of a list is scored, as "method/calibration".
+    regions : norms for `credible_region`, each scored as "method/norm region"
+    draws, robust : the dense sample, which is shared by all pipelines that agree on these two
+    options : other arguments of `immerse`, such as `groups`
+    """
+
+    penalty: PenaltyLike = "lasso"
+    lam: str | float = "auto"
+    calibration: str | Sequence[str] = "general"
+    regions: Sequence[str] = ()
+    draws: int = 999
+    robust: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        as_map(self.penalty)
+        read_lam(self.lam)
+        if unknown := set(self.options) - set(signature(immerse).parameters):
+            raise ValueError(
+                f"options has {listing(sorted(unknown))}, which immerse does not take."
+            )
+
+    def __call__(self, data: DataSet) -> Any:
+        options = {"seed": data.seed, "progressbar": False, **self.options}
+        if data.family:
+            options |= {"y": data.y, "family": data.family.name}
+        dense = data.dense(self.draws, self.robust)
+        result = immerse(dense, data.X, penalty=self.penalty, lam=self.lam, **options)
+        if isinstance(self.calibration, str) and not self.regions:
+            return summary(result, data.coverage, self.calibration)
+        answers: dict[str, Any] = {
+            name: summary(result, data.coverage, name) for name in _several(self.calibration)
+        }
+        for norm in _several(self.regions):
+            answers[f"{norm} region"] = credible_region(result, data.coverage, norm=norm)
+        return answers
+
+
+@dataclass(frozen=True)
+class Named:
+    """A method that `compare` knows by name, with `draws` draws or resamples."""
+
+    name: str
+    draws: int = 1000
+
+    def __post_init__(self) -> None:
+        method_named(self.name)
+
+    def __call__(self, data: DataSet) -> Fit:
+        if data.family:
+            raise ValueError(
+                f"{self.name!r} fits a Gaussian model, but the response is {data.family.name}. "
+                "Use a Pipeline, or a function of your own."
+            )
+        return method_named(self.name)(data.X, data.y, data.coverage, data.seed, self.draws)
+
+
+def _several(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

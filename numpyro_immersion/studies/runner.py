@@ -1,0 +1,215 @@
+"""Run every method on every simulated data set."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.metadata import version
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from tqdm.auto import tqdm
+
+from ..errors import caution, listing
+from ..reports.credibility import check_coverage
+from .checkpoint import Checkpoint, Key
+from .data import DataSet, simulate
+from .fingerprint import fingerprint
+from .methods import Method, Named
+from .scoring import Outcome, Record, score_all
+from .settings import Setting
+from .tally import tally
+
+# Data sets in one task of an executor: enough to outweigh the cost of sending it.
+BATCH = 8
+
+Finished = list[tuple[Key, Record]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that a worker needs for one setting."""
+
+    name: str
+    setting: Setting
+    methods: dict[str, Method]
+    coverage: float
+    seed: int
+    count_failures: bool
+
+    def __call__(self, replications: Sequence[int]) -> Finished:
+        return [((self.name, number), self._replicate(number)) for number in replications]
+
+    def _replicate(self, number: int) -> Record:
+        # A data set depends on nothing else, so neither workers nor other settings can change it.
+        stream = int.from_bytes(sha256(self.name.encode()).digest()[:8])
+        seeds = np.random.SeedSequence(self.seed, spawn_key=(stream, number))
+        data = simulate(self.setting, seeds, self.coverage)
+        return {name: self._apply(name, data, number) for name in self.methods}
+
+    def _apply(self, name: str, data: DataSet, number: int) -> Outcome:
+        start = perf_counter() + data.seconds_saved
+        try:
+            answer = self.methods[name](data)
+        except Exception as error:
+            if self.count_failures:
+                return Outcome({}, np.nan, f"{type(error).__name__}: {error}")
+            error.add_note(f"In the method {name!r}, on data set {number} of {self.name!r}.")
+            raise
+        seconds = perf_counter() + data.seconds_saved - start
+        return Outcome(score_all(name, answer, data), seconds, None)
+
+
+def run(
+    settings: Mapping[str, Setting],
+    methods: Mapping[str, Method | str] | Sequence[str],
+    replications: int = 1000,
+    *,
+    coverage: float = 0.95,
+    seed: int = 0,
+    reference: str | None = None,
+    executor: Any = None,
+    checkpoint: str | os.PathLike | None = None,
+    count_failures: bool = False,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """Measure coverage, length, selection and time by simulation.
+
+    Parameters
+    ----------
+    settings : the ways to make data sets, by name
+    methods : by name, each a `Pipeline`, a `Named`, a name that `compare` knows, or a function
+        of a `DataSet`. A function returns a table from `summary` or `selective.intervals`, a
+        region from `credible_region`, or a dict of those, whose entries are scored as
+        "method/key".
+    replications : the number of data sets in each setting; all methods see the same ones
+    coverage : the level that the methods aim for
+    seed : with a setting's name and a data set's number, it fixes that data set
+    reference : the method against which `relative_length` is measured
+    executor : a `concurrent.futures` executor or a Dask client; it changes no number but the times
+    checkpoint : a file that keeps each finished data set. A later call resumes from it, and may
+        ask for more replications.
+    count_failures : whether a method's exception is counted, with a warning, or stops the study
+    progressbar : whether a long run shows one
+
+    Returns
+    -------
+    A dataset along `setting` and `procedure`, which has an entry for each scored output of each
+    method. A variable `x_mcse` is the Monte Carlo error of `x`.
+
+    - along `coefficient`: `truth`, `coverage`, `length`, `inclusion` and `selected`
+    - along `subset` (all, signals, zeros): `mean_coverage`, `mean_length`, `relative_length`,
+      `mean_inclusion` and `mean_selected`
+    - `joint_coverage`, `radius`, `false_share`, `seconds`, `median_seconds` and `failures`
+    """
+    known = _read_methods(methods)
+    _check(settings, replications, coverage, seed, executor)
+    if reference is not None and reference.split("/")[0] not in {n.split("/")[0] for n in known}:
+        raise ValueError(f"reference must be one of {listing(known)}; got {reference!r}.")
+    identity = {}
+    if checkpoint is not None:
+        parts: dict[str, Any] = {"seed": seed, "coverage": coverage}
+        parts["release"] = version("numpyro-immersion")
+        parts |= {f"setting {name}": setting for name, setting in settings.items()}
+        parts |= {f"method {name}": method for name, method in known.items()}
+        identity = {part: fingerprint(value) for part, value in parts.items()}
+    store = Checkpoint(checkpoint, identity)
+
+    def is_done(key: Key) -> bool:
+        record = store.records.get(key)
+        return bool(record and (count_failures or not any(o.failure for o in record.values())))
+
+    pending = [
+        (
+            _Job(name, setting, known, float(coverage), int(seed), count_failures),
+            [number for number in range(replications) if not is_done((name, number))],
+        )
+        for name, setting in settings.items()
+    ]
+    total = len(settings) * replications
+    done = total - sum(len(numbers) for _, numbers in pending)
+    bar = tqdm(
+        total=total, initial=done, desc="Simulating", unit="set", delay=1, disable=not progressbar
+    )
+
+    def keep(finished: Finished) -> None:
+        for key, record in finished:
+            store.add(key, record)
+        bar.update(len(finished))
+
+    with bar:
+        _execute(pending, executor, keep)
+    records = {
+        name: [store.records[name, number] for number in range(replications)] for name in settings
+    }
+    _report_failures(records)
+    result = tally(settings, list(known), records, reference)
+    return result.assign_attrs(coverage=float(coverage), replications=replications, seed=seed)
+
+
+def _execute(
+    pending: list[tuple[_Job, list[int]]], executor: Any, keep: Callable[[Finished], None]
+) -> None:
+    if executor is None:
+        for job, numbers in pending:
+            for number in numbers:
+                keep(job([number]))
+        return
+    pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
+    waiting = set()
+    try:
+        for job, numbers in pending:
+            for first in range(0, len(numbers), BATCH):
+                waiting.add(pool.submit(job, numbers[first : first + BATCH]))
+        for future in as_completed(waiting):
+            keep(future.result())
+            waiting.remove(future)
+    finally:
+        # After an interruption, leave the user's executor free and keep what it has finished.
+        for future in [future for future in waiting if not future.cancel()]:
+            if future.done() and future.exception() is None:
+                keep(future.result())
+
+
+def _read_methods(methods: Mapping[str, Method | str] | Sequence[str]) -> dict[str, Method]:
+    names = [methods] if isinstance(methods, str) else list(methods)
+    given = methods if isinstance(methods, Mapping) else dict(zip(map(str, names), names))
+    if not names or not all(
+        isinstance(name, str) and (isinstance(given[name], str) or callable(given[name]))
+        for name in names
+    ):
+        raise ValueError(
+            "methods must be a list of names, or a dict such as {'lasso': Pipeline()} with at "
+            "least one entry."
+        )
+    return {name: Named(m) if isinstance(m, str) else m for name, m in given.items()}
+
+
+def _check(settings: Any, replications: int, coverage: float, seed: int, executor: Any) -> None:
+    if not (
+        isinstance(settings, Mapping)
+        and settings
+        and all(isinstance(k, str) and isinstance(v, Setting) for k, v in settings.items())
+    ):
+        raise ValueError("settings must be a dict such as {'name': Setting(...)}, and not empty.")
+    for name, value, least in (("replications", replications, 1), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    check_coverage(coverage)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor must be a concurrent.futures executor or a Dask client; got {executor!r}."
+        )
+
+
+def _report_failures(records: dict[str, list[Record]]) -> None:
+    for setting, rows in records.items():
+        for method in rows[0]:
+            if failures := [row[method].failure for row in rows if row[method].failure]:
+                caution(
+                    f"{method!r} failed on {len(failures)} of {len(rows)} data sets of "
+                    f"{setting!r}, and its figures leave those out. The first: {failures[0]}"
+                )
