@@ -9,14 +9,14 @@ from scipy.optimize import elementwise
 def check_coverage(coverage: ArrayLike, name: str = "coverage") -> None:
     values = np.asarray(coverage, float)
     if not ((values > 0) & (values < 1)).all():
-        raise ValueError(f"{name} must be between 0 and 1, as in 0.95; got {coverage}.")
+        raise ValueError(f"{name} must be between 0 and 1, as in 0.95; got {coverage!s}.")
 
 
 def half_penalty(lambda0: ArrayLike) -> np.ndarray:
     """The lasso's bias, in standard errors, for an active and uncorrelated predictor."""
     bias = np.asarray(lambda0, float) / 2
     if not ((bias >= 0) & (bias < np.inf)).all():
-        raise ValueError(f"lambda0 must be finite and not negative; got {lambda0}.")
+        raise ValueError(f"lambda0 must be finite and not negative; got {lambda0!s}.")
     return bias
 
 

@@ -48,7 +48,7 @@ def psi_0(alpha: ArrayLike, lambda0: ArrayLike) -> np.ndarray:
         return h(2 * bias, zeta) - level
 
     def crossing(far: np.ndarray) -> np.ndarray:
-        """h_0 is least at the bias and rises both ways: where it passes the level, towards `far`."""
+        """Where h_0, which is least at the bias, passes the level on the way to `far`."""
         bracket = np.minimum(bias, far), np.maximum(bias, far)
         root = elementwise.find_root(excess, bracket, args=(bias, level))
         return np.where(root.success, root.x, far)
@@ -125,9 +125,8 @@ def limiting_coverage(
         posterior = dense if calibration == "general" else limit.project(dense)
         radius = quantile(measure((posterior - lasso)[..., chosen]), level)
         truth = measure(lasso[:, 0, chosen])
-        covered += np.count_nonzero(
-            truth * EDGE < radius if lower_bound else truth <= radius * EDGE
-        )
+        hits = truth * EDGE < radius if lower_bound else truth <= radius * EDGE
+        covered += int(hits.sum())
     return covered / replications
 
 
@@ -135,8 +134,11 @@ def _uncorrelated(
     credibility: ArrayLike, lambda0: np.ndarray, active: bool, gram: ArrayLike | None, bound: bool
 ) -> np.ndarray:
     variance = np.asarray(1.0 if gram is None else gram, float)
-    if not ((variance > 0) & (variance < np.inf)).all():
-        raise ValueError(f"With one sign, gram is the predictor's variance; got {gram}.")
+    if variance.ndim > 1 or not ((variance > 0) & (variance < np.inf)).all():
+        raise ValueError(
+            "With one sign, gram is the predictor's variance, a positive number. A Gram matrix "
+            "needs a vector of signs."
+        )
     alpha, scaled = 1 - np.asarray(credibility, float), lambda0 / np.sqrt(variance)
     if active:
         return psi(alpha, scaled)

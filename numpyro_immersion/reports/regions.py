@@ -43,7 +43,7 @@ class Region:
 
     @property
     def bounds(self) -> pd.DataFrame:
-        """The least and greatest value of each coefficient in the region: simultaneous intervals."""
+        """Each coefficient's extremes in the region, which are simultaneous intervals."""
         if callable(self.norm):
             raise ValueError("The extent of your own seminorm's ball is unknown. Use contains.")
         reach = self.radius * self._measure.scale
