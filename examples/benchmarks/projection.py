@@ -28,7 +28,7 @@ def pipeline(X, y):
 
 
 def ours(X, y, folder, rules):
-    """For each rule's lam: the lam's name, our warm and cold times, the sparsity, the saved problem."""
+    """For each rule: our warm and cold times, the share of non-zeros, and the saved problem."""
     dense = ni.sample_conjugate(X, y)
     for rule in rules:
         lam = float(ni.immerse(dense, X, lam=rule, progressbar=False).immersion["lam"])

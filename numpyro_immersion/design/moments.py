@@ -1,6 +1,7 @@
 """`SufficientStats`: means and centred cross-products that can be pooled, recoded and saved."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
@@ -100,18 +101,11 @@ class SufficientStats:
 
     def to_dataset(self) -> xr.Dataset:
         """The statistics as a dataset. Part 0 is the whole, and the other parts are its folds."""
-        parts = [self, *self.folds]
-        matrices = [_rotated(part.matrix) if part.factored else part.matrix for part in parts]
-        variables = {
-            "n": ("part", [part.n for part in parts]),
-            "weight": ("part", [float(part.weight) for part in parts]),
-            "factored": ("part", [int(part.factored) for part in parts]),
-            "height": ("part", [len(matrix) for matrix in matrices]),
-            "means": (("part", "column"), np.array([part.mean for part in parts])),
-            "matrices": (("row", "column"), np.vstack(matrices)),
-        }
-        attrs = {FORMAT_KEY: FORMAT_VERSION, "coding": json.dumps(self.coding.to_json())}
-        return xr.Dataset(variables, attrs=attrs)
+        parts = [
+            replace(part, matrix=_rotated(part.matrix)) if part.factored else part
+            for part in (self, *self.folds)
+        ]
+        return stack_statistics(parts).assign_attrs({FORMAT_KEY: FORMAT_VERSION})
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> "SufficientStats":
@@ -124,13 +118,7 @@ class SufficientStats:
                 f"These statistics have format {version}, and this release reads format "
                 f"{FORMAT_VERSION}. Upgrade numpyro-immersion."
             )
-        coding = Coding.from_json(json.loads(dataset.attrs["coding"]))
-        matrices = np.split(dataset["matrices"].values, dataset["height"].values.cumsum()[:-1])
-        fields = (dataset[name].values for name in ("n", "weight", "means", "factored"))
-        whole, *folds = (
-            cls(int(n), float(weight), mean, matrix, coding, bool(factored))
-            for matrix, n, weight, mean, factored in zip(matrices, *fields)
-        )
+        whole, *folds = unstack_statistics(dataset)
         return replace(whole, folds=tuple(folds))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -147,6 +135,29 @@ class SufficientStats:
     def load(cls, path: str | PathLike[str]) -> "SufficientStats":
         """Read a file that `save` wrote."""
         return cls.from_dataset(xr.load_dataset(path, engine="h5netcdf"))
+
+
+def stack_statistics(parts: Sequence[SufficientStats]) -> xr.Dataset:
+    """Statistics of the same columns, along the dimension `part`. Their folds are left out."""
+    variables = {
+        "n": ("part", [part.n for part in parts]),
+        "weight": ("part", [float(part.weight) for part in parts]),
+        "factored": ("part", [int(part.factored) for part in parts]),
+        "height": ("part", [len(part.matrix) for part in parts]),
+        "means": (("part", "column"), np.array([part.mean for part in parts])),
+        "matrices": (("row", "column"), np.vstack([part.matrix for part in parts])),
+    }
+    return xr.Dataset(variables, attrs={"coding": json.dumps(parts[0].coding.to_json())})
+
+
+def unstack_statistics(dataset: xr.Dataset) -> list[SufficientStats]:
+    coding, stored = Coding.from_json(json.loads(dataset.attrs["coding"])), dataset.variables
+    matrices = np.split(stored["matrices"].values, stored["height"].values.cumsum()[:-1])
+    fields = (stored[name].values for name in ("n", "weight", "means", "factored"))
+    return [
+        SufficientStats(int(n), float(weight), mean, matrix, coding, bool(factored))
+        for matrix, n, weight, mean, factored in zip(matrices, *fields)
+    ]
 
 
 def with_levels(coding: Coding, levels: dict[str, list[str]]) -> Coding:

@@ -147,10 +147,16 @@ class Scaling:
         return present
 
     @cached_property
+    def inverse_root(self) -> np.ndarray:
+        """Takes a wide design's fitted values, in its root's basis, to the shortest fit."""
+        values, vectors = self.geometry.row_space
+        return (vectors / values) @ vectors.T @ self.geometry.matrix
+
+    @cached_property
     def least_squares(self) -> np.ndarray:
         """The least-squares fit in the solver's coordinates; the shortest, if there are many."""
         if self.wide:
-            return np.linalg.lstsq(self.geometry.matrix, self.response_root, rcond=1e-7)[0]
+            return self.response_root @ self.inverse_root
         return cho_solve(cho_factor(self.geometry.matrix), self.covariance)
 
     def mean_squared_error(self, u: np.ndarray) -> np.ndarray:

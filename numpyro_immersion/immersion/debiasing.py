@@ -4,7 +4,7 @@ Each is V + z_j'(X D - X V) / (z_j' x_j), with V a sparse projection of a dense 
 residual of a lasso of column j on the others (Pal & Ghosal, arXiv 2410.16577).
 """
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,16 +29,12 @@ class Debiaser:
         root = scaling.geometry.matrix
         self.correction = _correction(root.tobytes(), root.shape, scaling.n)
 
-    @cached_property
-    def _inverse_root(self) -> np.ndarray:
-        return np.linalg.pinv(self.scaling.geometry.matrix, rcond=1e-7).T
-
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         scaling, (sigma, df) = self.scaling, self.noise
         if self.from_response:
             spread = sigma * np.sqrt(df / scaling.n / self.rng.chisquare(df, (len(theta), 1)))
-            errors = spread * self.rng.standard_normal((len(theta), len(self._inverse_root)))
-            theta = (scaling.response_root + errors) @ self._inverse_root
+            errors = spread * self.rng.standard_normal((len(theta), len(scaling.inverse_root)))
+            theta = (scaling.response_root + errors) @ scaling.inverse_root
         free = np.where(scaling.factors == 0, 0.0, 1.0)
         problem = Problem(scaling.geometry, theta, universal_lam(scaling, sigma), free)
         sparse = MCP().apply(problem).coefficients

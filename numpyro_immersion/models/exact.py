@@ -187,8 +187,9 @@ def _normal(
         root = solve_triangular(upper, np.eye(geometry.size) / np.sqrt(weight))
         return _Normal(cho_solve((upper, False), covariance), noise @ root.T)
     # In O(n^2 p): outside the span of the rows, the posterior is the prior.
-    _, singular, basis = np.linalg.svd(geometry.matrix, full_matrices=False)
-    mean = (basis @ covariance / (singular**2 + ridge)) @ basis
-    noise += (noise @ basis.T * (np.sqrt(ridge / (singular**2 + ridge)) - 1)) @ basis
+    values, vectors = geometry.row_space
+    basis = (vectors / np.sqrt(values)).T @ geometry.matrix
+    mean = (basis @ covariance / (values + ridge)) @ basis
+    noise += (noise @ basis.T * (np.sqrt(ridge / (values + ridge)) - 1)) @ basis
     noise /= np.sqrt(ridge * weight)
     return _Normal(mean, noise)

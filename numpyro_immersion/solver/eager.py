@@ -1,7 +1,9 @@
 """Solve concrete problems in double precision, in blocks of draws, on every core."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import jax
@@ -17,53 +19,98 @@ from .splitting import Progress, iterate
 # A block pauses its slowest draws, up to this share, and they finish together in a later block.
 PAUSED_SHARE = 1 / 5
 
+_compiled: set[tuple] = set()
 
-def block_width(p: int) -> int:
-    """Draws solved side by side. It depends on p alone, so that nothing else recompiles."""
+
+def block_widths(p: int) -> tuple[int, int]:
+    """Draws solved side by side, in a full block and in one for a few leftover draws.
+
+    They depend on p alone, so that nothing else recompiles.
+    """
     if jax.default_backend() != "cpu":
-        return 4096 if p <= 2048 else 512
-    return 512 if p <= 32 else 128 if p <= 2048 else 64
+        return (4096, 4096) if p <= 2048 else (512, 512)
+    return (256, 256) if p <= 32 else (128, 16)
+
+
+class _Run:
+    """The state of every draw of one problem."""
+
+    def __init__(self, rule: Rule, problem: Problem) -> None:
+        self.rule, self.problem, self.geometry = rule, problem, problem.geometry
+        draws, p = problem.theta.shape
+        self.full, self.narrow = block_widths(p)
+        self.point, self.residual = problem.initial(), np.full(draws, np.inf)
+        self.in_stage = np.zeros(draws, "int32")
+        with _eager_double():
+            operators = self.geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
+            self.operators = jax.device_put(operators)
+
+    def compile(self, pool: Executor) -> None:
+        """Compile both widths side by side, so that no later number of draws has to."""
+        geometry = self.geometry
+        signature = self.rule, geometry.matrix.shape, geometry.factored, geometry.groups is None
+        if self.full != self.narrow and signature not in _compiled:
+            _compiled.add(signature)
+            list(pool.map(partial(self._iterate, np.arange(0), 0, 0), (self.full, self.narrow)))
+
+    def stage(self, pool: Executor, budget: int, newton: bool) -> None:
+        self.in_stage[:] = 0
+        while (rows := np.flatnonzero(self.unconverged() & (self.in_stage < budget))).size:
+            blocks = _split(rows, self.full)
+            paused_share = PAUSED_SHARE if len(blocks) > 2 else 0
+            if len(blocks[-1]) <= 4 * self.narrow:
+                blocks += _split(blocks.pop(), self.narrow)
+            task = partial(self._advance, newton, budget, paused_share)
+            list(pool.map(task, blocks) if len(blocks) > 1 else map(task, blocks))
+            newton = False
+
+    def unconverged(self) -> np.ndarray:
+        return self.residual >= self.problem.tolerance
+
+    def _advance(self, newton: bool, budget: int, paused_share: float, rows: np.ndarray) -> None:
+        if newton and isinstance(self.rule, RadialRule):
+            batch = self.problem.take(rows).batch(self.rule)
+            self.point[rows] = refine(self.rule, self.geometry, batch, self.point[rows])
+        width = self.narrow if len(rows) <= self.narrow else self.full
+        self._iterate(rows, budget, int(paused_share * len(rows)), width)
+
+    def _iterate(self, rows: np.ndarray, budget: int, paused: int, width: int) -> None:
+        padded, count = np.resize(rows, width), len(rows)
+        batch = self.problem.take(padded).batch(self.rule)
+        progress = Progress(self.point[padded], self.residual[padded], self.in_stage[padded])
+        progress.residual[count:] = 0
+        controls = np.array([self.problem.tolerance, budget, paused], float)
+        with _eager_double():
+            progress = iterate(
+                self.rule, self.geometry.factored, self.operators, batch, progress, controls
+            )
+        for state, new in zip((self.point, self.residual, self.in_stage), progress):
+            state[rows] = np.asarray(new)[:count]
 
 
 def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
-    (draws, p), geometry = problem.theta.shape, problem.geometry
-    width = block_width(p)
-    point, residual = problem.initial(), np.full(draws, np.inf)
-    in_stage, total = np.zeros(draws, "int32"), np.zeros(draws, "int32")
+    run, budgets = _Run(rule, problem), stages(rule, problem.max_iter)
+    total = np.zeros_like(run.in_stage)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        run.compile(pool)
+        for number, budget in enumerate(budgets):
+            run.stage(pool, budget, newton=number > 0)
+            total += run.in_stage
+            if not run.unconverged().any():
+                break
+    require_converged(run.residual, problem, capped=sum(budgets) > problem.max_iter - LATER_STAGE)
+    return Solution(run.point, run.residual, total)
+
+
+@contextmanager
+def _eager_double() -> Iterator[None]:
     # Concrete input is solved at once, even while the caller is tracing something else.
     with jax.enable_x64(), jax.core.eval_context():
-        operators = geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
-        operators = jax.device_put(operators)
+        yield
 
-    def advance(newton: bool, budget: int, paused_share: float, rows: np.ndarray) -> None:
-        padded, count = np.resize(rows, width), len(rows)
-        batch = problem.take(padded).batch(rule)
-        if newton and isinstance(rule, RadialRule):
-            point[rows] = refine(rule, geometry, batch.take(slice(count)), point[rows])
-        progress = Progress(point[padded], residual[padded], in_stage[padded])
-        progress.residual[count:] = 0
-        controls = np.array([problem.tolerance, budget, int(paused_share * count)], float)
-        with jax.enable_x64(), jax.core.eval_context():
-            progress = iterate(rule, geometry.factored, operators, batch, progress, controls)
-            point[rows], residual[rows], in_stage[rows] = (np.asarray(a)[:count] for a in progress)
 
-    budgets = stages(rule, problem.max_iter)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for stage, budget in enumerate(budgets):
-            newton = stage > 0
-            while (
-                rows := np.flatnonzero((residual >= problem.tolerance) & (in_stage < budget))
-            ).size:
-                blocks = [rows[first : first + width] for first in range(0, len(rows), width)]
-                task = partial(advance, newton, budget, PAUSED_SHARE if len(blocks) > 2 else 0)
-                list(pool.map(task, blocks) if len(blocks) > 1 else map(task, blocks))
-                newton = False
-            total += in_stage
-            in_stage[:] = 0
-            if not (residual >= problem.tolerance).any():
-                break
-    require_converged(residual, problem, capped=sum(budgets) > problem.max_iter - LATER_STAGE)
-    return Solution(point, residual, total)
+def _split(rows: np.ndarray, width: int) -> list[np.ndarray]:
+    return [rows[first : first + width] for first in range(0, len(rows), width)]
 
 
 def require_converged(residual: np.ndarray, problem: Problem, capped: bool) -> None:

@@ -64,6 +64,13 @@ class Geometry:
         """The size of each coordinate's group."""
         return np.bincount(self.membership)[self.membership]
 
+    @cached_property
+    def row_space(self) -> tuple[np.ndarray, np.ndarray]:
+        """For a root R, the eigenvalues of RR' that are not zero, and their vectors."""
+        values, vectors = np.linalg.eigh(self.matrix @ self.matrix.T)
+        kept = values > 1e-13 * values[-1]
+        return values[kept], vectors[:, kept]
+
     def dense(self) -> Array:
         return self.matrix.T @ self.matrix if self.factored else self.matrix
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..design.moments import stack_statistics
 from ..design.statistics import SufficientStats
-from ..design.storage import stack_statistics
 from .containers import Groups, Trace, draws_dataset
 from .layout import Layout, own_dims, with_coords
 from .specification import Specification

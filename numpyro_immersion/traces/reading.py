@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from ..design.moments import unstack_statistics
 from ..design.statistics import SufficientStats
-from ..design.storage import unstack_statistics
 from ..design.tables import TableLike
 from ..errors import listing
 from .consistency import against_statistics

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..design.moments import stack_statistics, unstack_statistics
 from ..design.statistics import SufficientStats
-from ..design.storage import stack_statistics, unstack_statistics
 from ..errors import listing
 from .containers import SAMPLE_DIMS, Groups, Trace, unpack
 from .fitted import FIT, FORMAT_VERSION, SELECTION, STATISTICS, read_specification, sampler_options
