@@ -5,6 +5,7 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import numpyro_immersion as ni
@@ -32,6 +33,16 @@ def six_settings():
             design[:, :-1], fit[:-1].round(6), sigma=sigma.round(6), intercept=fit[-1].round(6)
         ),
     }
+
+
+def least_squares(data):
+    """The textbook t intervals, computed apart from the library, as the yardstick."""
+    design = np.column_stack([data.X, np.ones(len(data.y))])
+    inverse, df = np.linalg.inv(design.T @ design), len(design) - design.shape[1]
+    fit = inverse @ (data.y @ design)
+    errors = np.linalg.norm(data.y - design @ fit) * np.sqrt(inverse.diagonal() / df)
+    half = stats.t.ppf((1 + data.coverage) / 2, df) * errors
+    return pd.DataFrame({"lower": (fit - half)[:-1], "upper": (fit + half)[:-1]})
 
 
 def run(name, description, settings, methods, full, quick, **options):

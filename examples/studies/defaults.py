@@ -10,6 +10,7 @@ from _shared import (
     SELECTION,
     SIGNALS,
     cell,
+    least_squares,
     luck,
     run,
     selection,
@@ -18,11 +19,16 @@ from _shared import (
     worst,
 )
 
-from numpyro_immersion.studies import Named, Pipeline, RandomDesign, Setting
+from numpyro_immersion.studies import Pipeline, RandomDesign, Setting
 
 CALIBRATIONS = ("general", "orthogonal", "none", "debiased")
 NORMS = ("max", "l1", "l2", "ellipsoid")
 DRAWS = 999
+
+
+def lasso(data):
+    norms = NORMS if len(data.beta) <= 20 else ()
+    return Pipeline(calibration=CALIBRATIONS, regions=norms, draws=DRAWS)(data)
 
 
 def main():
@@ -35,8 +41,8 @@ def main():
         "independent, sigma = 100": Setting(INDEPENDENT, SIGNALS, sigma=100),
     }
     methods = {
-        "lasso": Pipeline(calibration=CALIBRATIONS, regions=NORMS, draws=DRAWS),
-        "least squares": Named("least_squares", draws=4),
+        "lasso": lasso,
+        "least squares": least_squares,
     }
     study = run("defaults", __doc__, settings, methods, 2000, 5, reference="least squares")
     labels = [f"lasso/{name}" for name in CALIBRATIONS]
@@ -73,7 +79,7 @@ def main():
         ["setting", *NORMS],
         [
             [name, *(cell(study, "joint_coverage", setting=name, procedure=m) for m in regions)]
-            for name in settings
+            for name in six
         ],
     )
 

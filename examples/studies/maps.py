@@ -9,6 +9,7 @@ likelihood fit. They reach `immerse` as a dict of samples.
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from _shared import INDEPENDENT, SIGNALS, cell, luck, run, show, six_settings, worst
 
 from numpyro_immersion.penalties import BY_NAME
@@ -28,6 +29,15 @@ class InPairs:
         return Pipeline(self.penalty, draws=DRAWS, options={"groups": groups})(data)
 
 
+def dense(data):
+    """The equal-tailed intervals of the draws that every map starts from."""
+    trace = data.dense(DRAWS)
+    beta = trace["beta"] if data.family else trace["posterior"]["beta"].values[0]
+    tail = (1 - data.coverage) / 2
+    lower, upper = np.quantile(beta, [tail, 1 - tail], axis=0, method="weibull")
+    return pd.DataFrame({"lower": lower, "upper": upper})
+
+
 def main():
     settings = six_settings() | {
         "logistic": Setting(INDEPENDENT, np.divide(SIGNALS, 2), "logistic"),
@@ -35,7 +45,7 @@ def main():
     }
     maps = {name: Pipeline(name, draws=DRAWS) for name in BY_NAME}
     maps["lasso, in pairs"] = InPairs("lasso")
-    methods = maps | {"dense": Pipeline(lam=0, calibration="debiased", draws=DRAWS)}
+    methods = maps | {"dense": dense}
     study = run("maps", __doc__, settings, methods, 1000, 2, reference="dense")
     print(
         f"Each fit has {DRAWS} draws. The logistic and Poisson draws are the normal approximation "

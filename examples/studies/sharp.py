@@ -4,12 +4,12 @@ python examples/studies/sharp.py [--quick] [--replications N] [--checkpoint DIR]
 """
 
 import numpy as np
-from _shared import CORRELATED, INDEPENDENT, SIGNALS, cell, luck, run, show, worst
+from _shared import CORRELATED, INDEPENDENT, SIGNALS, cell, least_squares, luck, run, show, worst
 
-from numpyro_immersion.studies import Named, Pipeline, Setting
+from numpyro_immersion.studies import Pipeline, Setting
 
 EFFECTS = (0.5, 1, 1.5, 2, 3, 4, 5, 6, 7, 8)
-DRAWS = 1999
+DRAWS = 999
 
 
 def main():
@@ -26,7 +26,7 @@ def main():
     methods = {
         # The sharp intervals do not depend on lam, so the cheapest one will do.
         "sharp": Pipeline(lam="universal", calibration="sharp", draws=DRAWS),
-        "least squares": Named("least_squares", draws=4),
+        "least squares": least_squares,
     }
     study = run("sharp", __doc__, settings, methods, 4000, 10, reference="least squares")
     sharp = study.sel(procedure="sharp")

@@ -55,7 +55,7 @@ def check_coverage(
     checkpoint: str | os.PathLike | None = None,
     progressbar: bool = True,
 ) -> pd.DataFrame:
-    """How often the intervals of `summary` cover, on your X and with your fitted model as the truth.
+    """How often the intervals of `summary` cover, on your X and under your fitted model.
 
     Each replication simulates a response, draws a dense posterior, and chooses lam and projects
     with the result's own settings.
