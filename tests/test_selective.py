@@ -25,6 +25,10 @@ def simulate(n=60, p=6, seed=0):
     return X, 3 + X["x0"] - 0.8 * X["x1"] + 0.3 * X["x2"] + rng.normal(size=n)
 
 
+def orthogonal_columns():
+    return np.linalg.qr(np.column_stack([np.ones(60), simulate()[0]]))[0][:, 1:]
+
+
 def least_squares(X, y):
     """The slopes and their covariance at unit noise."""
     fit = np.linalg.pinv(np.column_stack([np.ones(len(X)), X]))[1:]
@@ -121,20 +125,34 @@ def test_empty_model_gives_the_same_table_without_rows(method):
     ],
 )
 def test_each_method_covers_its_own_target(method, condition, p):
-    X, rng = simulate(24, p)[0].to_numpy(), np.random.default_rng(1)
+    X, rng = simulate(15, p)[0].to_numpy(), np.random.default_rng(1)
     mean = 0.3 * X[:, 0] + 0.1 * X[:, 1] ** 2
     options = {"sigma": 1, "coverage": 0.6, "method": method, "condition": condition}
-    covered, naive = [], []
-    for seed in range(200):
-        table = selective.intervals(X, mean + rng.normal(size=24), 0.7, seed=seed, **options)
-        if len(table):
-            row, truth = table.iloc[-1], selective.true_values(table, X, mean).iloc[-1]
-            covered.append(row["lower"] < truth < row["upper"])
-            naive.append(abs(row["estimate"] - truth) < stats.norm.isf(0.2) * row["sd"])
-    margin = 3 * np.sqrt(0.24 / len(covered))
-    assert abs(np.mean(covered) - 0.6) < margin
+    runs = []
+    for seed in range(80):
+        table = selective.intervals(X, mean + rng.normal(size=15), 0.45, seed=seed, **options)
+        truth = selective.true_values(table, X, mean)
+        usual = abs(table["estimate"] - truth) < stats.norm.isf(0.2) * table["sd"]
+        runs.append((len(table), truth.between(table["lower"], table["upper"]).sum(), usual.sum()))
+    counts, covered, unadjusted = np.transpose(runs)
+    # A run's intervals are dependent, so each run counts once in the standard error.
+    margin = 3 * np.linalg.norm(covered - 0.6 * counts) / counts.sum()
+    assert abs(covered.sum() / counts.sum() - 0.6) < margin < 0.15
     if p == 30:
-        assert np.mean(naive) < 0.6 - margin
+        assert unadjusted.sum() / counts.sum() < 0.6 - margin
+
+
+def test_randomized_interval_weighs_the_estimate_by_its_chance_of_selection():
+    # With orthogonal columns, a coefficient is selected when its noisy estimate exceeds lam / 2.
+    X, y = np.sqrt(60) * orthogonal_columns(), simulate()[1]
+    table = selective.intervals(X, y, 0.4, sigma=1, method="randomized", fraction=0.8)
+    assert len(table) > 1
+    for w, sd, lower, upper in table[["estimate", "sd", *ENDS]].to_numpy():
+        x = w + sd * np.linspace(-12, 12, 24_001)
+        selected = stats.norm.cdf([x - 0.2, -x - 0.2], scale=sd / 2).sum(axis=0)
+        density = selected * stats.norm.pdf(x, [[lower], [upper]], sd)
+        cdf = np.trapezoid(density[:, :12_001]) / np.trapezoid(density)
+        assert_allclose(cdf, [0.975, 0.025], atol=1e-6)
 
 
 def test_contrasts_and_true_values_are_least_squares_on_the_selected_model():
@@ -187,8 +205,7 @@ def test_added_noise_is_not_that_of_a_user_with_the_same_seed():
 
 
 def test_posi_constant_for_orthogonal_columns():
-    X = np.linalg.qr(np.column_stack([np.ones(60), simulate()[0]]))[0][:, 1:]
-    table = selective.intervals(X, simulate()[1], 0.2, sigma=1, method="posi")
+    table = selective.intervals(orthogonal_columns(), simulate()[1], 0.2, sigma=1, method="posi")
     assert_allclose(table.attrs["constant"], stats.norm.ppf((1 + 0.95 ** (1 / 6)) / 2), rtol=0.01)
 
 
@@ -212,9 +229,9 @@ def test_posi_is_scheffes_bound_for_many_predictors():
 
 @pytest.mark.parametrize("method", ["polyhedral", "randomized"])
 def test_a_model_as_large_as_the_rows_allow(method):
-    X, y = simulate(8, 30)
+    X, y = simulate(15, 30)
     table = selective.intervals(X, y, 1e-3, sigma=1, method=method)
-    assert len(table) == 7
+    assert len(table) == 14
     assert np.isfinite(table[ENDS]).all(axis=None)
     assert_allclose(selective.true_values(table, X, y), table["estimate"])
 

@@ -80,9 +80,9 @@ def test_path_equals_enumeration_of_signs(seed, n, p, kind, share):
         assert_allclose(single, [piece for piece in expected if piece[0] < 0 < piece[1]], rtol=1e-7)
 
 
-@pytest.mark.parametrize(("n", "p", "lam"), [(30, 60, 0.02), (80, 25, 0.1)])
+@pytest.mark.parametrize(("n", "p", "lam"), [(15, 30, 0.02), (80, 25, 0.1)])
 def test_refits_along_a_long_path_select_the_model_just_inside_the_pieces(n, p, lam, monkeypatch):
-    monkeypatch.setattr(path, "BATCH_ENTRIES", 20_000)
+    monkeypatch.setattr(path, "BATCH_ENTRIES", 5000)
     rng = np.random.default_rng(1)
     X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
     y = X[:, :3].sum(axis=1) + rng.normal(size=n)

@@ -86,8 +86,14 @@ def speed(quick):
         print("\nparametric-si is not installed.")
         return
     print(f"| parametric-si | {peer:.3f} | {peer / immerse:.2f} | 1.0 |")
-    gaps = abs(ends - table[["lower", "upper"]]).div(table["sd"], axis=0).to_numpy()
-    print(f"\nThe ends differ by {np.median(gaps):.1g} sd at the median, {gaps.max():.2g} at most.")
+    own, sd = table[["lower", "upper"]].to_numpy(), table[["sd"]].to_numpy()
+    gaps = abs(ends - own) / sd
+    # The peer subtracts normal distribution functions, which round to 1 beyond about 8 sd.
+    remote = (table[["estimate"]].to_numpy() - own) / sd > 7
+    print(
+        f"\n{np.sum(gaps < 1e-3)} of the peer's {gaps.size} ends are within 0.001 sd of ours. Of "
+        f"the others, {np.sum(remote & (gaps >= 1e-3))} lie more than 7 sd below the estimate."
+    )
 
 
 def coverage(quick):

@@ -63,7 +63,7 @@ def figure_1():
             ax.axhline(bounds[0], color="C3", linestyle=":", label="Proposition 1")
             ax.legend(frameon=False, loc="lower center", ncols=2)
         ax.set(title=f"{name} set (shaded)", xlabel="w", ylabel="length")
-        ax.set_ylim(0, 6 if np.isinf(end) else 30)
+        ax.set(xlim=(-7, 7) if np.isinf(end) else (-3.3, 3.3), ylim=(0, 6 if np.isinf(end) else 30))
         rows.append([name, *length(law, [0, 2.5, 2.99]), longest if end > 3 else np.inf, *bounds])
     header = ["set", "w = 0", "w = 2.5", "w = 2.99", "longest", "sharper bound", "simpler bound"]
     show("Figure 1: length", header, rows)

@@ -108,16 +108,16 @@ def split(request: Request) -> Answer:
     first = Scaling(summarise_rows(design, y, rows=chosen), options)
     lam = request.lam or universal_lam(first, request.sigma)
     selection = _describe(request, first, lam, approximate_lasso(first, lam))
-    usual = statistics = _refit(request.scaling, selection, request.sigma)[0]
+    second: Scaling | None = request.scaling
     if selected := list(selection.lasso):
         second = submodel(summarise_rows(design, y, rows=held_out), selected, options.centre)
-        if second is None:
-            raise ValueError(
-                f"The {len(held_out)} held-out rows cannot fit the {len(selected)} selected "
-                f"predictors ({listing(selected)}): they are too few, or a predictor is constant "
-                "or tied in them. Use method='randomized', which keeps every row."
-            )
-        statistics = _refit(second, selection, request.sigma)[0]
+    if second is None:
+        raise ValueError(
+            f"The {len(held_out)} held-out rows cannot fit the {len(selected)} selected "
+            f"predictors ({listing(selected)}): they are too few, or a predictor is constant "
+            "or tied in them. Use method='randomized', which keeps every row."
+        )
+    statistics, usual = (_refit(s, selection, request.sigma)[0] for s in (second, request.scaling))
     outcome = table.independent_outcome(statistics, request.tails, request.null, request.df)
     attrs = {"fraction": request.fraction, "rows": Rows(held_out.tolist())}
     return Answer(selection, outcome, usual.sd, attrs)
