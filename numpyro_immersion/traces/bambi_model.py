@@ -60,7 +60,7 @@ class Formula:
             },
             response=_variable(self.response),
         )
-        self._check_posterior()
+        self._check_posterior(model.data)
 
     def _supported_family(self, family: Any, auxiliary: dict[str, Any]) -> str:
         likelihood = family.likelihood
@@ -94,7 +94,7 @@ class Formula:
             )
         return name
 
-    def _check_posterior(self) -> None:
+    def _check_posterior(self, data: pd.DataFrame) -> None:
         advice = "Pass the model that the trace was fitted with."
         needed = [*self.specification.variables, *map(_variable, self.group_terms)]
         if missing := [name for name in needed if name not in self.posterior]:
@@ -108,7 +108,7 @@ class Formula:
         known = [*needed, _variable(self.mean)]
         stems = tuple(f"{name}_" for name in known)
         extra = [str(v) for v in self.posterior if v not in known and not str(v).startswith(stems)]
-        if terms := [name for name in extra if ":" in name or "|" in name]:
+        if terms := [name for name in extra if name in data or set(name) & set(":|(")]:
             raise ValueError(f"The model lacks the trace's terms {listing(terms)}. {advice}")
 
     def rows(self, data: TableLike = None, group_effects: bool = True) -> Rows:

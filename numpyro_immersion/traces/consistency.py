@@ -91,11 +91,16 @@ class Fit:
 
     @cached_property
     def noise_tightness(self) -> float:
-        """The precision of log sigma in the draws, over what the rows alone would give."""
+        """The precision of log sigma given the residuals, over what the rows alone would give."""
         source = self.specification.parameters.get("sigma")
         if not isinstance(source, str) or len(self.draws) < CHECKED_DRAWS:
             return np.nan
-        variances = np.log(per_block(self.posterior, source)).var(axis=0)
+        draws = checked_draws(self.posterior, 8 * CHECKED_DRAWS)
+        eta = self.specification.linear_predictor(self.posterior, self.rows, draws)
+        squares = (self.y - eta) ** 2 @ self.weights
+        known = np.column_stack([np.ones(len(draws)), squares / max(squares.mean(), 1e-300)])
+        log_sigma = np.log(per_block(self.posterior, source)[draws])
+        variances = (log_sigma - known @ np.linalg.lstsq(known, log_sigma)[0]).var(axis=0)
         expected = 2 * self.used.sum() * self._noise_information
         return float((1 / np.maximum(variances, 1e-300)).sum() / expected)
 
@@ -108,16 +113,14 @@ class Fit:
         if self.noise_ratio is None:
             return None
         gap = self.noise_ratio - 1
+        excess = float(gap * np.sqrt(self.used.sum() / (2 * self._noise_information)))
         # A prior that holds sigma down also narrows it, by at least this much.
-        if gap > 0 and self.noise_tightness > max(1 + 1.2 * gap, 1.3):
-            return 0.0
-        return float(gap * np.sqrt(self.used.sum() / (2 * self._noise_information)))
+        return 0.0 if excess > 2 and self.noise_tightness > max(1 + 1.2 * gap, 1.4) else excess
 
     def shows_its_noise(self) -> bool:
         """Whether sigma has both the size of the residuals and the precision of a fit to them."""
         gap = np.inf if self.noise_ratio is None else abs(self.noise_ratio - 1)
-        spare = 1 - min(self.rows.X.shape[1] / self.used.sum(), 0.8)
-        return bool(gap * np.sqrt(self.used.sum() / 2) < 2 and not self.noise_tightness < spare / 3)
+        return bool(gap * np.sqrt(self.used.sum() / 2) < 2 and not self.noise_tightness < 1 / 3)
 
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score and information in the linear predictor, averaged over the draws."""
@@ -161,14 +164,9 @@ class Fit:
     def improvement(self) -> float:
         """The score statistic for moving the coefficients, less what shrinkage could explain."""
         score, information = self._scores()
-        root = np.sqrt(information)
-        X = self.rows.X - self.rows.X.mean(axis=0)
-        design = np.column_stack([X / np.maximum(abs(X).max(axis=0), 1e-300), np.ones(len(X))])
-        design *= root[:, None]
-        target = score / np.maximum(root, 1e-300)
-        fitted = design @ np.linalg.lstsq(design, target)[0]
-        # With as many columns as rows everything can be fitted, so the residuals alone must tell.
-        return float(fitted @ fitted - design.shape[1]) if len(X) > design.shape[1] else np.inf
+        block = np.zeros(len(score)) if self.rows.block is None else self.rows.block
+        members = (block == number for number in np.unique(block))
+        return sum(_score_statistic(self.rows.X[m], score[m], information[m]) for m in members)
 
     def reproduces(self, stored: np.ndarray) -> bool:
         """Whether it gives the trace's own pointwise log likelihood, to single precision."""
@@ -179,8 +177,20 @@ class Fit:
         size = abs(self.y) * np.log1p(abs(self.y)) if self.family.discrete else abs(self.y)
         slack = 5e-3 + 2e-6 * size / self.given.get("sigma", 1.0)
         # Samplers clip probabilities, which flattens the far tail.
-        agrees = (abs(own - stored) <= slack + 5e-3 * abs(stored)) | (np.maximum(own, stored) < -12)
-        return bool(agrees.all() and (stored >= -12).any() | np.allclose(own, stored, 5e-3))
+        clipped = (self.family.link == "logit") & (np.maximum(own, stored) < -12)
+        agrees = (abs(own - stored) <= slack + 5e-3 * abs(stored)) | clipped
+        return bool(agrees.all())
+
+
+def _score_statistic(X: np.ndarray, score: np.ndarray, information: np.ndarray) -> float:
+    if len(X) <= X.shape[1] + 1:
+        # Everything can be fitted, so the size of the residuals alone must tell.
+        return np.inf
+    root, X = np.sqrt(information), X - X.mean(axis=0)
+    design = np.column_stack([X / np.maximum(abs(X).max(axis=0), 1e-300), np.ones(len(X))])
+    design *= root[:, None]
+    fitted = design @ np.linalg.lstsq(design, score / np.maximum(root, 1e-300))[0]
+    return float(fitted @ fitted - design.shape[1])
 
 
 def centred(fit: Fit) -> Fit | None:

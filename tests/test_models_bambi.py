@@ -1,0 +1,191 @@
+"""Bambi models. One is sampled; for the rest, Bambi's own predictions are the reference."""
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from fits import draws, trace_of
+from scipy import special
+
+import numpyro_immersion as ni
+
+bambi = pytest.importorskip("bambi")
+pytensor = pytest.importorskip("pytensor")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _interpreted():
+    """These models are so small that compiling them would take longer than running them."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(5, 1, 80), "z": rng.normal(size=80)})
+    frame["f"], frame["g"] = rng.choice(list("abc"), 80), rng.choice(list("pqrs"), 80)
+    frame["t"], frame["n"] = rng.uniform(1, 2, 80), rng.integers(3, 9, 80)
+    frame["y"] = frame.x + rng.normal(size=80)
+    frame["k"] = rng.binomial(frame.n, special.expit(frame.z))
+    frame["answer"] = np.where(frame.k > 2, "yes", "no")
+    return frame
+
+
+@pytest.fixture(scope="module")
+def fitted(data):
+    model = bambi.Model("y ~ x + z + f", data)
+    options = {"chains": 1, "random_seed": 0, "progressbar": False}
+    trace = model.fit(100, 100, compute_convergence_checks=False, **options)
+    model.predict(trace)
+    model.compute_log_likelihood(trace)
+    return model, trace
+
+
+def test_a_sampled_model(fitted, data):
+    model, trace = fitted
+    result = ni.immerse(trace, model=model)
+    table = ni.summary(result)
+    assert table.selected.to_dict() == {"x": True, "z": False, "f[b]": False, "f[c]": False}
+    assert set(table.index) <= set(az.summary(result).index)
+    az.plot_forest(result, var_names=["x", "f"])
+    plt.close("all")
+    f = draws(result, "f")
+    assert (f == 0).any()
+    np.testing.assert_array_equal(f[:, 0] == 0, f[:, 1] == 0)
+    # Bambi takes the result for a trace of its own.
+    own = model.compute_log_likelihood(result, inplace=False)
+    np.testing.assert_allclose(
+        draws(result, "y", "log_likelihood"), draws(own, "y", "log_likelihood")
+    )
+    np.testing.assert_allclose(
+        draws(result, "mu"), draws(model.predict(result, inplace=False), "mu")
+    )
+    by_name = ni.immerse(trace, data[["f", "z", "x"]])
+    np.testing.assert_allclose(draws(by_name, "f"), f, atol=1e-6)
+
+
+def test_an_intercept_that_is_still_on_centred_columns(fitted, data):
+    model, trace = fitted
+    samples = {name: draws(trace, name) for name in ("x", "z", "f", "sigma")}
+    at_the_mean = samples | {"Intercept": draws(trace, "mu").mean(axis=1)}
+    unmoved = trace_of(at_the_mean, dims={"f": ("f_dim",)}, coords={"f_dim": ["b", "c"]})
+    predicted = ni.predict(ni.immerse(unmoved, model=model, lam=0), data, model=model)
+    np.testing.assert_allclose(predicted.mu.values.reshape(100, -1), draws(trace, "mu"))
+
+
+def test_the_model_must_be_the_traces(fitted, data):
+    for formula, frame, message in [
+        ("y ~ x + z + f + t", data, "has no 't'"),
+        ("y ~ x + z", data, "lacks the trace's terms 'f'"),
+        ("y ~ x + z + f", data.assign(x=2 * data.x), "log_likelihood"),
+        ("y ~ x + z + f", data.assign(y=data.y + 1), "differs from the y"),
+        ("y ~ x + z + f", data.replace({"f": {"a": "d"}}), "levels of 'f'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ni.immerse(fitted[1], model=bambi.Model(formula, frame))
+    with pytest.raises(ValueError, match="needs no 'X'"):
+        ni.immerse(fitted[1], data, model=fitted[0])
+
+
+def prior_like(model):
+    """Arbitrary draws in Bambi's layout, with the log likelihood that Bambi gives them."""
+    model.build()
+    rng, built = np.random.default_rng(0), model.backend.model
+    samples, dims = {}, {}
+    for variable in [*built.free_RVs, *built.deterministics]:
+        own = built.named_vars_to_dims.get(variable.name, ())
+        if "__obs__" not in own and not variable.name.endswith("_offset"):
+            dims[variable.name] = own
+            size = (20, *(len(built.coords[dim]) for dim in own))
+            positive = variable.name.endswith(("sigma", "nu", "alpha"))
+            samples[variable.name] = (
+                rng.uniform(1, 3, size) if positive else rng.normal(0, 0.1, size)
+            )
+    trace = trace_of(samples, dims=dims, coords={k: list(v) for k, v in built.coords.items()})
+    return model.compute_log_likelihood(trace, inplace=False)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ scale(x) * f + bs(t, df=3) + (1 + z | g)", {}),
+        ("y ~ 0 + f + z + (0 + f | g)", {"family": "t", "priors": {"nu": 5}}),
+        ("answer ~ x + z", {"family": "bernoulli"}),
+        ("answer['no'] ~ x + (1 | g)", {"family": "bernoulli"}),
+        ("p(k, n) ~ z + C(g)", {"family": "binomial"}),
+        ("k ~ x + f + offset(log(t))", {"family": "poisson", "center_predictors": False}),
+        ("k ~ z + x + (1 | g) + offset(log(t))", {"family": "negativebinomial"}),
+    ],
+)
+def test_likelihoods_and_predictions_are_bambis(formula, options, data):
+    model = bambi.Model(formula, data, **options)
+    if options.get("family") == "negativebinomial":
+        model.set_alias({"z": "slope", "1|g": "site", "alpha": "k_alpha", "k": "events"})
+    trace = prior_like(model)
+    result = ni.immerse(trace, model=model, lam=0.1)
+    assert ni.summary(result).inclusion.min() < 1
+    for name in trace["posterior"].data_vars:
+        if "|" in name:
+            np.testing.assert_array_equal(draws(result, name), draws(trace, name))
+    (response,) = trace["log_likelihood"].data_vars
+    own = model.compute_log_likelihood(result, inplace=False)
+    np.testing.assert_allclose(
+        draws(result, response, "log_likelihood"), draws(own, response, "log_likelihood")
+    )
+    new = data.iloc[[5, 3, 60]].drop(columns=["y", "k", "answer"]).assign(z=[2.0, 0.5, -1.0])
+    mean = model.family.likelihood.parent
+    for source, sparse in (trace, ni.immerse(trace, model=model, lam=0)), (result, result):
+        for effects in True, False:
+            own = model.predict(source, data=new, inplace=False, include_group_specific=effects)
+            own = draws(own, mean) * (new.n.values if options.get("family") == "binomial" else 1)
+            predicted = ni.predict(sparse, new, model=model, group_effects=effects)
+            np.testing.assert_allclose(predicted.mu.values.reshape(20, 3), own, atol=1e-9)
+    assert list(predicted.obs) == [5, 3, 60]
+
+
+def test_heredity_and_new_data(data):
+    model = bambi.Model("y ~ z * f + (1 | g)", data)
+    trace = prior_like(model)
+
+    def orphans(**options):
+        result = ni.immerse(trace, model=model, lam=0.05, **options)
+        present = {n: draws(result, n).reshape(20, -1).any(axis=1) for n in ("z", "f", "z:f")}
+        assert present["z:f"].any()
+        return (present["z:f"] & ~(present["z"] & present["f"])).sum()
+
+    assert orphans() == 0 < orphans(heredity=False)
+    result = ni.immerse(trace, model=model)
+    for new, message in [
+        (data.assign(g="new"), "group_effects=False"),
+        (data.assign(f="new"), "cannot supply 'f'"),
+        (data.drop(columns="z"), "cannot supply 'z'"),
+        (data.assign(z=np.nan), "missing or infinite"),
+        (data[["z"]].to_numpy(), "frame"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ni.predict(result, new, model=model)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("t ~ x", {"family": "gamma"}, "family 'gamma'"),
+        ("f ~ x", {"family": "categorical"}, "family 'categorical'"),
+        ("k ~ x", {"family": "zero_inflated_poisson"}, "family 'zero_inflated_poisson'"),
+        ("answer ~ x", {"family": "bernoulli", "link": "probit"}, "probit link"),
+        ("t ~ x", {"link": "log"}, "log link"),
+        ("censored(y, status) ~ x", {}, "censored"),
+        ("truncated(y, -9) ~ x", {}, "truncated"),
+        ("weighted(y, t) ~ x", {}, "weighted"),
+        (("y ~ x", "sigma ~ z"), {}, "Distributional"),
+        ("y ~ x + hsgp(z, m=4, c=2)", {}, "Gaussian-process"),
+        ("y ~ 1", {}, "no common terms"),
+    ],
+)
+def test_unsupported_models_are_refused(formula, options, message, data):
+    formula = formula if isinstance(formula, str) else bambi.Formula(*formula)
+    model = bambi.Model(formula, data.assign(status="none"), **options)
+    with pytest.raises(ValueError, match=message):
+        ni.immerse({"x": np.zeros(4)}, model=model)
