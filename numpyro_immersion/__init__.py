@@ -9,6 +9,14 @@ from .immersion.path import inclusion_path
 from .immersion.project import project
 from .models.conjugate import conjugate_model
 from .models.exact import sample_conjugate
+from .plots import (
+    plot_coefficient,
+    plot_forest,
+    plot_inclusion,
+    plot_models,
+    plot_path,
+    plot_tuning,
+)
 from .reports.credibility import credibility_level
 from .reports.limits import limiting_coverage
 from .reports.prediction import predict
@@ -38,6 +46,12 @@ __all__ = [
     "loo",
     "model_probabilities",
     "penalties",
+    "plot_coefficient",
+    "plot_forest",
+    "plot_inclusion",
+    "plot_models",
+    "plot_path",
+    "plot_tuning",
     "predict",
     "project",
     "sample_conjugate",

@@ -1,0 +1,102 @@
+"""Anything that has intervals, as the tables that a forest plot draws."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..comparison.fits import SELECTED_MODEL
+from ..comparison.tables import Comparison
+from ..design.scaling import Scaling
+from ..reports.summary import summary
+from ..selective.targets import TARGET
+from ..traces.containers import unpack
+from ..traces.result import IMMERSION, Result
+from .text import predictor_names
+
+COLUMNS = ["estimate", "lower", "upper", "inclusion", "selected", "sd", "spread"]
+# An interval after selection can be of any length. Only this many of its estimate's standard
+# deviations, to each side, count towards the axis.
+REACH = 5.0
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One method's `COLUMNS` by predictor. `spread` is the predictor's standard deviation."""
+
+    name: str
+    table: pd.DataFrame
+    selective: bool
+    note: str
+
+    def extent(self) -> tuple[pd.Series, pd.Series]:
+        """The part of each interval that the axis must show."""
+        table = self.table.replace([-np.inf, np.inf], np.nan)
+        reach = REACH * table["sd"] if self.selective else np.nan
+        lower = np.fmax(table["lower"], table["estimate"] - reach)
+        upper = np.fmin(table["upper"], table["estimate"] + reach)
+        return np.fmin(lower, table["estimate"]), np.fmax(upper, table["estimate"])
+
+
+def read_estimates(results: Any, **options: Any) -> list[Estimates]:
+    """`options` go to `summary`."""
+    if isinstance(results, Comparison):
+        return [_from_comparison(results, name) for name in results.methods.index]
+    if isinstance(results, list | tuple):
+        results = {f"result {k}": result for k, result in enumerate(results, 1)}
+    elif not isinstance(results, dict):
+        results = {"": results}
+    if not results:
+        raise ValueError("There is nothing to plot. Give at least one result.")
+    return [_read(str(name), result, options) for name, result in results.items()]
+
+
+def _read(name: str, result: Any, options: Mapping[str, Any]) -> Estimates:
+    if isinstance(result, pd.DataFrame):
+        table = pd.DataFrame(result).assign(spread=np.nan)
+        if not {"estimate", "lower", "upper"} <= set(table) or table.index.has_duplicates:
+            raise ValueError(
+                "A table needs one row for each coefficient, with the columns estimate, lower and "
+                "upper, as from summary or selective.intervals."
+            )
+        attrs = result.attrs
+    else:
+        table = summary(result, **options)
+        attrs, table = table.attrs, pd.DataFrame(table).assign(spread=_spread(result))
+    selective, note = attrs.get("target") == TARGET, attrs.get("caption", "")
+    if selective:
+        note = f"{100 * attrs['coverage']:g}% intervals, {attrs['method']}"
+    return Estimates(
+        name, _complete(table, predictor_names(list(map(str, table.index)))), selective, note
+    )
+
+
+def _from_comparison(comparison: Comparison, name: str) -> Estimates:
+    table, result = comparison.coefficients.loc[name], comparison.results[name]
+    selective = table["target"].iloc[0] == SELECTED_MODEL
+    if selective:
+        own = _read(name, result, {}).table
+        return Estimates(name, own, True, f"{100 * comparison.coverage:g}% intervals")
+    spread = _spread(result)
+    table = table.assign(spread=spread.set_axis(predictor_names(list(spread.index))))
+    note = f"{100 * comparison.coverage:g}% intervals"
+    return Estimates(name, _complete(table, list(table.index)), False, note)
+
+
+def _complete(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    if "selected" not in table:
+        table = table.assign(selected=True)
+    return table.reindex(columns=COLUMNS).astype(float).set_axis(pd.Index(names, dtype=object))
+
+
+def _spread(trace: Any) -> pd.Series:
+    """Each predictor's standard deviation by label, where the trace knows it."""
+    if IMMERSION not in unpack(trace):
+        return pd.Series(dtype=float)
+    reader = Result(trace)
+    spreads = np.array([Scaling(stats).spread for stats in reader.statistics()])
+    written = reader.layout.write(reader.posterior, spreads)
+    values = np.concatenate([variable.values.ravel() for variable in written.values()])
+    return pd.Series(values, reader.labels(list(written)))

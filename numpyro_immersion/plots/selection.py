@@ -1,0 +1,126 @@
+"""Which coefficients, and which models, are probable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ..reports.selection import inclusion_probabilities, model_probabilities
+from ..traces.containers import Trace
+from ..traces.layout import flatten, labels
+from . import canvas
+from .canvas import COLOURS, GREY, PALE, SMALL
+from .text import percent, predictor_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_MODELS = 100
+
+
+def ranked_inclusion(
+    result: Trace, var_names: str | Sequence[str] | None, filter_vars: str | None
+) -> pd.DataFrame:
+    """Each label's `name` and `inclusion`, most probable first."""
+    found = inclusion_probabilities(result, var_names=var_names, filter_vars=filter_vars)
+    names = list(map(str, found.data_vars))
+    index = labels(found, names)
+    table = pd.DataFrame(
+        {"name": predictor_names(index), "inclusion": flatten(found, names)}, index
+    )
+    return table.sort_values("inclusion", ascending=False, kind="stable")
+
+
+def plot_inclusion(
+    result: Trace,
+    *,
+    top: int | None = 25,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Inclusion probabilities as bars, most probable first. Those above 0.5 are selected.
+
+    Parameters
+    ----------
+    result : a result of `immerse`
+    top : the most bars; None for all
+    var_names, filter_vars : as in `summary`
+    ax : by default, that of a new figure of a fitting size
+    """
+    table = ranked_inclusion(result, var_names, filter_vars)
+    shown = table.iloc[canvas.most_relevant(np.arange(len(table)), top)]
+    inclusion, rest = shown["inclusion"], table["inclusion"].iloc[len(shown) :]
+
+    ax = canvas.axes(ax, 1.0 + canvas.ROW_INCHES * len(shown), 6.5)
+    colours = np.where(inclusion > 0.5, COLOURS[0], GREY).tolist()
+    ax.barh(range(len(shown)), inclusion, 0.7, color=colours)
+    ax.axvline(0.5, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
+    canvas.name_rows(ax, list(shown["name"]))
+    ax.set_xlim(0, 1)
+    size = canvas.font_size(ax, len(shown), SMALL + 0.5)
+    for row, share in enumerate(inclusion):
+        canvas.beside(ax, row, 4.5 * size, percent(share), ha="right", fontsize=size)
+    hidden = f"{len(rest)} more, none above {percent(rest.max())}." if len(rest) else ""
+    canvas.caption(ax, "inclusion probability", hidden)
+    return ax
+
+
+def plot_models(
+    result: Trace,
+    models: int = 10,
+    *,
+    top: int | None = 25,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The most probable models as the columns of a grid, with a row for each coefficient.
+
+    Parameters
+    ----------
+    result : a result of `immerse`
+    models : how many to show
+    top : the most rows; None for all. Coefficients on which these models differ are kept first.
+    var_names, filter_vars : as in `summary`
+    ax : by default, that of a new figure of a fitting size
+    """
+    if not (isinstance(models, int | np.integer) and 1 <= models <= MOST_MODELS):
+        raise ValueError(f"models must be a whole number from 1 to {MOST_MODELS}; got {models!r}.")
+    table = ranked_inclusion(result, var_names, filter_vars)
+    visited = model_probabilities(result, var_names=var_names, filter_vars=filter_vars)
+    best = visited.head(models)
+    present = np.column_stack([table.index.isin(model) for model in best["model"]])
+    in_any, in_all = present.any(axis=1), present.all(axis=1)
+    rows = np.sort(canvas.most_relevant(np.lexsort((in_all, ~in_any)), top))
+    if len(rows) < len(table) and in_any.any():
+        rows = rows[in_any[rows]]
+
+    width = 3.0 + 0.45 * max(len(best), 8)
+    ax = canvas.axes(ax, canvas.MARGIN_INCHES + canvas.ROW_INCHES * len(rows), width)
+    row, column = np.indices(present[rows].shape).reshape(2, -1)
+    colours = np.where(present[rows].ravel(), COLOURS[0], PALE).tolist()
+    ax.bar(column, 0.86, 0.9, row - 0.43, color=colours)
+    canvas.name_rows(ax, list(table["name"].iloc[rows]))
+    ax.set_xlim(-0.5, len(best) - 0.5)
+    ax.set_xticks(range(len(best)), map(percent, best["probability"]), fontsize=SMALL)
+    ax.tick_params(axis="x", length=0)
+    ax.spines["bottom"].set_visible(False)
+    ax.grid(False)
+
+    hidden = np.ones(len(table), bool)
+    hidden[rows] = False
+    kinds = {"all": in_all, "some": in_any & ~in_all, "none": ~in_any}
+    counts = {kind: np.count_nonzero(hidden & mask) for kind, mask in kinds.items()}
+    left_out = ", ".join(f"{count} in {kind}" for kind, count in counts.items() if count)
+    canvas.caption(
+        ax,
+        "model, by its probability",
+        f"{len(best)} of the {len(visited):,} models visited, with "
+        f"{percent(min(best['cumulative'].iloc[-1], 1))} of the draws. A filled cell is included.",
+        f"Coefficients not shown: {left_out} of these models." if left_out else "",
+    )
+    return ax

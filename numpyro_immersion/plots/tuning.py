@@ -1,0 +1,123 @@
+"""What changes with lam: inclusion, and the score that chose it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from ..immersion.path import inclusion_path
+from ..traces.containers import Trace
+from ..traces.layout import coordinate, flatten
+from ..traces.result import Result
+from . import canvas
+from .canvas import COLOURS, GREY, SMALL
+from .selection import ranked_inclusion
+from .text import display_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SCORES = {"auto": "Cp", "cp": "Cp", "bic": "BIC"}
+CROSS_VALIDATED = "held-out mean squared error"
+LEGEND = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False, "fontsize": SMALL + 1}
+
+
+def plot_path(
+    result: Trace,
+    lams: int | Sequence[float] | xr.Dataset = 25,
+    *,
+    top: int | None = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient's inclusion probability against lam, with the chosen values marked.
+
+    Parameters
+    ----------
+    result : a result of `immerse`
+    lams : as in `inclusion_path`; or what that returned, which saves projecting again
+    top : how many of the most probable coefficients get a colour and a name; the rest are grey
+    ax : by default, that of a new figure
+    """
+    reader, table = Result(result), ranked_inclusion(result, None, None)
+    named = canvas.most_relevant(np.arange(len(table)), top)
+    path = lams if isinstance(lams, xr.Dataset) else inclusion_path(result, lams)
+    names = reader.names()
+    if "lam" not in path.dims or not all(name in path for name in names):
+        raise ValueError("This dataset is not the inclusion_path of this result.")
+    shares = np.array([flatten(path.isel(lam=k), names) for k in range(path.sizes["lam"])])
+    shares = shares[:, table.index.get_indexer(reader.labels(names)).argsort()]
+
+    ax, grid, handles = canvas.axes(ax), path["lam"].values, []
+    ax.plot(grid, shares[:, len(named) :], color=GREY, linewidth=0.6, alpha=0.5)
+    for k in named:
+        style = ("-", "--", ":", "-.")[k // len(COLOURS) % 4]
+        handles += ax.plot(grid, shares[:, k], color=COLOURS[k % len(COLOURS)], linestyle=style)
+    legend = display_names(list(table["name"].iloc[named]))
+    if others := len(table) - len(named):
+        handles, legend = [*handles, ax.lines[0]], [*legend, f"{others} more"]
+    ax.legend(handles, legend, **LEGEND)
+    ax.set_ylim(-0.02, 1.02)
+    ax.set_ylabel("inclusion probability")
+    _mark_lams(ax, reader, grid)
+    return ax
+
+
+def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
+    """The cross-validation, Cp or BIC curve that chose lam, with the chosen values marked.
+
+    Parameters
+    ----------
+    result : a result of `immerse` whose lam was "auto", "cp", "bic", "cv" or "cv-1se"
+    ax : by default, that of a new figure
+    """
+    reader = Result(result)
+    record, rule = reader.record, reader.settings["lam"]
+    if "curve_lam" not in record:
+        raise ValueError(
+            f"lam={rule!r} was not chosen along a curve. Use lam='auto', 'cp', 'bic', 'cv' or "
+            "'cv-1se' in immerse."
+        )
+    grids, scores = (np.atleast_2d(record[name]) for name in ("curve_lam", "curve_score"))
+    ax, handles = canvas.axes(ax, 3.8, 6.5), []
+    for k, (grid, score) in enumerate(zip(grids, scores)):
+        colour = COLOURS[k % len(COLOURS)]
+        handles += ax.plot(grid, score, color=colour, marker="o", markersize=2.5, linewidth=1.2)
+        if "curve_se" in record:
+            error = np.atleast_2d(record["curve_se"])[k]
+            ax.fill_between(grid, score - error, score + error, color=colour, alpha=0.2, lw=0)
+    if reader.layout.block_dim and len(grids) <= len(COLOURS):
+        blocks = coordinate(reader.posterior, reader.layout.block_dim)
+        ax.legend(handles, display_names(blocks), **LEGEND)
+    ax.set_ylabel(SCORES.get(rule, CROSS_VALIDATED))
+    # Far from its least value a curve can climb so high that the dip is lost.
+    if np.nanmin(scores) > 0 and np.nanmax(scores) > 10 * np.nanmin(scores):
+        ax.set_yscale("log")
+    band = "The band is one standard error to each side." if "curve_se" in record else ""
+    _mark_lams(ax, reader, grids[~np.isnan(scores)], band)
+    return ax
+
+
+def _mark_lams(ax: Axes, reader: Result, grid: np.ndarray, note: str = "") -> None:
+    """The lam axis, with a line at each value that the result used."""
+    lam, lam_inclusion = (reader.record[name].values.ravel() for name in ("lam", "lam_inclusion"))
+    values = np.r_[grid, lam, lam_inclusion]
+    if (values > 0).all():
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=values[values > 0].min(initial=1))
+    marks = [("Dashed", "--", lam, "as chosen")]
+    if not np.array_equal(lam, lam_inclusion):
+        marks = [
+            ("Dashed", "--", lam, "for draws and intervals"),
+            ("Dotted", ":", lam_inclusion, "for inclusion"),
+        ]
+    notes = []
+    for name, style, chosen, use in marks:
+        for value in np.unique(chosen):
+            ax.axvline(value, color=ax.xaxis.label.get_color(), linestyle=style, linewidth=1)
+        span = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (chosen.min(), chosen.max())))
+        notes.append(f"{name}: lam = {span}, {use}.")
+    canvas.caption(ax, "lam", " ".join(notes), note)
