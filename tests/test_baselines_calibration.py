@@ -13,7 +13,7 @@ from numpyro_immersion.comparison import gibbs
 from numpyro_immersion.comparison.collapsed import Reduced
 from numpyro_immersion.comparison.priors import Horseshoe, Laplace, Scales
 
-REPLICATES, SWEEPS, B1, B2 = 5000, 16, 3.0, 2.0
+REPLICATES, SWEEPS, B1, B2 = 4000, 12, 3.0, 2.0
 
 
 def draw_prior(prior, p, rng):

@@ -17,7 +17,7 @@ from .chains import Sampler, Samples, gibbs_chain, nuts_chain, run_chains
 from .collapsed import Basis, reduce_rows
 from .models import horseshoe_prior, laplace_prior, regularised_prior
 from .priors import Laplace, Prior
-from .regression import Data, Seed, in_user_units, read_data
+from .regression import Data, Seed, check_regression, in_user_units, read_data
 
 # Each sampler, and its default length of warm-up.
 SAMPLERS: dict[str, tuple[Sampler, int]] = {"gibbs": (gibbs_chain, 250), "nuts": (nuts_chain, 1000)}
@@ -68,7 +68,7 @@ def horseshoe(
     A trace with `beta` along `feature`, `intercept`, `sigma` and `tau`.
     """
     data = read_data(X, y)
-    prior = horseshoe_prior(*_shape(data), global_scale)
+    prior = horseshoe_prior(_shape(data), global_scale)
     run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)
     return _fit("horseshoe", prior, data, run)
 
@@ -93,7 +93,7 @@ def regularised_horseshoe(
     The others are those of `horseshoe`. The trace also has `slab_variance`, in units of sigma^2.
     """
     data = read_data(X, y)
-    prior = regularised_prior(*_shape(data), global_scale, slab_scale, slab_df)
+    prior = regularised_prior(_shape(data), global_scale, slab_scale, slab_df)
     run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)
     return _fit("regularised horseshoe", prior, data, run)
 
@@ -128,9 +128,9 @@ def bayesian_lasso(
     if isinstance(rate, str):
         if rate != "empirical":
             raise ValueError(f"rate must be a positive number, 'empirical' or None; got {rate!r}.")
-        prior = laplace_prior(*_shape(data), None, rate_prior)
+        prior = laplace_prior(_shape(data), None, rate_prior)
         return _fit("Bayesian lasso", prior, data, run, empirical=True)
-    return _fit("Bayesian lasso", laplace_prior(*_shape(data), rate, rate_prior), data, run)
+    return _fit("Bayesian lasso", laplace_prior(_shape(data), rate, rate_prior), data, run)
 
 
 def _shape(data: Data) -> tuple[int, int]:
@@ -140,11 +140,8 @@ def _shape(data: Data) -> tuple[int, int]:
 def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False) -> Trace:
     sampler, warmup = _read_run(run, *_shape(data))
     scaling = Scaling(data.stats, Options(bool(run.intercept), bool(run.standardize)))
-    scaling.report_ties(scaling.intercept_column())
+    check_regression(scaling)
     basis, rng = Basis.canonical(scaling), np.random.default_rng(run.seed)
-    if not scaling.wide:
-        # This refuses a perfect fit, whose posterior is improper.
-        scaling.least_squares_noise()
     reduced = reduce_rows(scaling, basis)
 
     def sample(prior: Prior) -> Samples:

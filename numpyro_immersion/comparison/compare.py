@@ -58,7 +58,8 @@ def compare(
           "regularised_horseshoe", "bayesian_lasso", "bootstrap_lasso", "least_squares";
           "polyhedral", "polyhedral_signs", "umau", "split", "randomized", "fission", "posi"
         - an object from `penalties`, for immersion with it
-        - a function of X and y that returns a trace, or a table from `selective.intervals`
+        - a function of X and y that returns a trace, or a table from `selective.intervals`. It
+          gets y as an array, and in the folds X as a pandas frame if its columns have names.
         - such a trace or table itself. It has seen every row, so it gets no held-out scores.
 
         By default: immersion, the horseshoe, the Bayesian lasso, the bootstrap lasso and, where

@@ -20,7 +20,7 @@ from ..penalties import Lasso
 from ..traces.adopted import renamed
 from ..traces.containers import Trace
 from ..traces.fitted import fitted_trace
-from .regression import Seed, in_user_units, read_data
+from .regression import Seed, check_regression, in_user_units, read_data
 
 CHUNK_ENTRIES = 2**20
 
@@ -103,8 +103,7 @@ def bootstrap_lasso(
     recipe = Recipe(Lasso(), Structure(np.ones(p), factors, []), bool(standardize))
     projector = recipe.projector(statistics, bool(intercept))
     scaling, geometry = projector.scaling, projector.scaling.geometry
-    carrier = scaling.intercept_column()
-    scaling.report_ties(carrier)
+    check_regression(scaling)
 
     lam = _choose_lam(rule, projector)
     fit = projector.path(scaling.least_squares, np.array([lam]), ESTIMATE_TOLERANCE)[0]
@@ -119,7 +118,7 @@ def bootstrap_lasso(
     samples = in_user_units(scaling, fit - (refits - centre), -mean_errors)
     samples["sigma"] = sigma / spreads
     selected = scaling.support(refits)
-    if carrier is not None:
+    if (carrier := scaling.intercept_column()) is not None:
         selected[:, carrier] = True
     return fitted_trace(
         "bootstrap lasso",
@@ -134,12 +133,11 @@ def bootstrap_lasso(
 
 def _choose_lam(rule: str | float, projector: Projector) -> float:
     scaling = projector.scaling
-    # Even where no rule needs it, this refuses a constant y and a perfect fit.
-    sigma = sparse_pilot(scaling).sigma if scaling.wide else scaling.least_squares_noise()
     if not isinstance(rule, str):
         return rule
     if rule.startswith("cv"):
         return cross_validate(rule, projector, scaling.stats.folds, None).lam
+    sigma = sparse_pilot(scaling).sigma if scaling.wide else scaling.least_squares_noise()
     return tune(rule, projector, scaling.least_squares, sigma, None).lam
 
 

@@ -103,7 +103,7 @@ class BlockedGibbs(MCMCKernel):
         p = len(stats.names)
         data = reduce_rows(scaling, Basis.plain(p))
         data = data._replace(df=data.df + 2 * b1, leftover=data.leftover + 2 * b2)
-        prior = PRIORS[self.model](stats.n, p, **options)
+        prior = PRIORS[self.model]((stats.n, p), **options)
         return Target(data, prior, stats.mean if intercept else None, stats.n, warmup)
 
 

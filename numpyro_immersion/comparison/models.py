@@ -10,6 +10,9 @@ from ..design.tables import TableLike
 from ..models.conjugate import NoisePrior, check_prior, flat, model_data
 from .priors import Horseshoe, Laplace, Prior
 
+# The numbers of rows and of columns, on which some defaults depend.
+Size = tuple[int, int]
+
 
 def horseshoe_model(
     X: TableLike,
@@ -27,7 +30,7 @@ def horseshoe_model(
     standard normal. `intercept`, `b1` and `b2` are as in `conjugate_model`.
     """
     X, y = model_data(X, y)
-    _regression(horseshoe_prior(*X.shape, global_scale), X, y, intercept, b1, b2)
+    _regression(horseshoe_prior(X.shape, global_scale), X, y, intercept, b1, b2)
 
 
 def regularised_horseshoe_model(
@@ -49,7 +52,7 @@ def regularised_horseshoe_model(
     expects a tenth of the coefficients to matter when the columns have unit variance.
     """
     X, y = model_data(X, y)
-    prior = regularised_prior(*X.shape, global_scale, slab_scale, slab_df)
+    prior = regularised_prior(X.shape, global_scale, slab_scale, slab_df)
     _regression(prior, X, y, intercept, b1, b2)
 
 
@@ -70,29 +73,31 @@ def bayesian_lasso_model(
     variance. `intercept`, `b1` and `b2` are as in `conjugate_model`.
     """
     X, y = model_data(X, y)
-    _regression(laplace_prior(*X.shape, rate, rate_prior), X, y, intercept, b1, b2)
+    _regression(laplace_prior(X.shape, rate, rate_prior), X, y, intercept, b1, b2)
 
 
-def horseshoe_prior(n: int, p: int, global_scale: float) -> Horseshoe:
+def horseshoe_prior(size: Size, global_scale: float) -> Horseshoe:
     return Horseshoe(_positive("global_scale", global_scale))
 
 
 def regularised_prior(
-    n: int, p: int, global_scale: float | None, slab_scale: float, slab_df: float
+    size: Size, global_scale: float | None, slab_scale: float, slab_df: float
 ) -> Horseshoe:
     return Horseshoe(
-        _positive("global_scale", 1 / (9 * n**0.5) if global_scale is None else global_scale),
+        _positive(
+            "global_scale", 1 / (9 * size[0] ** 0.5) if global_scale is None else global_scale
+        ),
         _positive("slab_scale", slab_scale),
         _positive("slab_df", slab_df),
     )
 
 
 def laplace_prior(
-    n: int, p: int, rate: float | None, rate_prior: tuple[float, float] | None
+    size: Size, rate: float | None, rate_prior: tuple[float, float] | None
 ) -> Laplace:
     if rate is not None and rate_prior is not None:
         raise ValueError("A fixed rate has no prior. Give rate or rate_prior, but not both.")
-    pair = (1.0, 0.1 / max(n, p)) if rate_prior is None else rate_prior
+    pair = (1.0, 0.1 / max(size)) if rate_prior is None else rate_prior
     if not hasattr(pair, "__len__") or len(pair) != 2:
         raise ValueError(f"rate_prior must be a pair (shape, inverse scale); got {pair!r}.")
     shape, decay = (_positive("Each entry of rate_prior", value) for value in pair)

@@ -25,6 +25,15 @@ def read_data(X: TableLike | SufficientStats, y: TableLike) -> Data:
     return Data(summarise_rows(table, y), table, y)
 
 
+def check_regression(scaling: Scaling) -> None:
+    """Refuse tied columns, a constant y, and a perfect fit that leaves rows to spare."""
+    scaling.report_ties(scaling.intercept_column())
+    if scaling.wide:
+        scaling.noise(scaling.response_variance, scaling.n)
+    else:
+        scaling.least_squares_noise()
+
+
 def in_user_units(scaling: Scaling, u: np.ndarray, error: np.ndarray) -> dict[str, np.ndarray]:
     """`beta` and `intercept`, from the solver's coefficients and the error in the mean of y."""
     beta = scaling.outward(u)
