@@ -52,7 +52,8 @@ def sandwich_noise(
     Their covariance is HC3 (MacKinnon & White, 1985): each row's noise is taken to be as large as
     its residual would be had the row been left out of the fit.
     """
-    left_out = rows.residuals / (1 - rows.leverage) / scaling.least_squares_noise()
+    sigma = scaling.least_squares_noise() * np.sqrt(scaling.stats.weight / scaling.n)  # at weight 1
+    left_out = rows.residuals / (1 - rows.leverage) / sigma
     root = np.linalg.qr(rows.effects * left_out[:, None], mode="r")
     noise = rng.standard_normal((total, len(root))) @ root
     return scaling.outward(noise[:, :-1]), noise[:, -1]

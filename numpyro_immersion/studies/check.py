@@ -125,7 +125,7 @@ def check_coverage(
         seed=seed,
         executor=executor,
         checkpoint=checkpoint,
-        count_failures=model.family.discrete,
+        count_failures=model.family.discrete and refit is None,
         progressbar=progressbar,
     ).isel(setting=0, procedure=0)
     used = replications - int(study["failures"])

@@ -81,9 +81,7 @@ class Replay:
 
     def dense(self, y: np.ndarray, seed: int) -> tuple[Trace, Inputs]:
         rows, family, layout = self.model.rows, self.model.family, self.specification.layout
-        inputs = Inputs(
-            rows.X, y, family=family.name, weights=rows.weights, trials=rows.trials, from_model=True
-        )
+        inputs = Inputs(rows.X, y, family=family.name, weights=rows.weights, trials=rows.trials)
         if self.refit is not None:
             return self.refit(y, seed), replace(
                 inputs,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 from scipy import signal, stats
 
 from ..design.families import BERNOULLI, POISSON, Family
@@ -78,7 +78,7 @@ class Setting:
     """
 
     design: TableLike | Callable[[np.random.Generator], TableLike]
-    truth: ArrayLike
+    truth: TableLike
     response: str | Response = "normal"
     sigma: float = 1.0
     intercept: float = 0.0
@@ -122,7 +122,7 @@ class Setting:
         if given.ndim != 1:
             raise ValueError(f"truth must be a list of coefficients; it has shape {given.shape}.")
         require_finite(given, "truth")
-        if hasattr(self.truth, "reindex") and list(map(str, self.truth.index)) != self.names:
+        if isinstance(self.truth, pd.Series) and list(map(str, self.truth.index)) != self.names:
             raise ValueError(f"truth is labelled, so it must follow {listing(self.names)}.")
         return np.pad(given, (0, max(len(self.names) - len(given), 0)))
 

@@ -74,11 +74,11 @@ def _tally_setting(
         found = _measure(values, setting.coefficients != 0, lengths)
         for name, each in {"joint_coverage": joint, "radius": radius, "seconds": seconds}.items():
             found[name] = (), average(each)
-        part = {}
+        part: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
         for name, (dims, (value, error)) in found.items():
             part |= {name: (dims, value), f"{name}_mcse": (dims, error)}
         timed = seconds[~np.isnan(seconds)]
-        part["median_seconds"] = (), np.median(timed) if timed.size else np.array(np.nan)
+        part["median_seconds"] = (), np.array(np.median(timed) if timed.size else np.nan)
         part["failures"] = (), np.array(len(seconds) - len(timed))
         parts.append(xr.Dataset(part))
     dataset = xr.concat(parts, "procedure").assign(truth=("coefficient", setting.coefficients))
