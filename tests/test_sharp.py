@@ -122,6 +122,18 @@ def test_what_cannot_be_zero_is_equal_tailed(diabetes, diabetes_dense):
     assert ends.index[(ends == usual).all(axis=1)].tolist() == ["intercept", "beta[age]"]
 
 
+def test_each_outcome_has_its_own_witnesses(rng):
+    X = rng.standard_normal((30, 12))
+    Y = X @ np.c_[np.zeros(12), np.ones(12)] + rng.standard_normal((30, 2))
+    parts = [ni.sample_conjugate(X, y, draws=500)["posterior"] for y in Y.T]
+    both = xr.Dataset({v: xr.concat([part[v] for part in parts], "outcome") for v in parts[0]})
+    result = ni.immerse(both.transpose("chain", "draw", ..., "outcome"), X, y=Y)
+    ends = ni.intervals(result, 0.95, "sharp")["beta"]
+    for k, part in enumerate(parts):
+        expected = sharp_bounds(part["beta"].values.reshape(-1, 12), 0.95, df=17)
+        np.testing.assert_allclose(ends.isel(outcome=k).T, expected)
+
+
 def test_wide_designs_use_the_debiased_draws(rng):
     X = rng.standard_normal((60, 80))
     result = ni.immerse(ni.sample_conjugate(X, 3 * X[:, 0] + rng.normal(size=60), draws=250), X)

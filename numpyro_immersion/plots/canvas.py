@@ -19,6 +19,7 @@ GREY, PALE = "#808080", "#80808020"
 WIDTH, ROW_INCHES, MARGIN_INCHES = 7.5, 0.24, 1.3
 SMALL = 8.0
 MOST_ROWS = 1000
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": SMALL + 0.5, "handlelength": 2.8}
 
 
 def axes(ax: Axes | None, height: float = 4.0, width: float = WIDTH) -> Axes:
@@ -28,6 +29,11 @@ def axes(ax: Axes | None, height: float = 4.0, width: float = WIDTH) -> Axes:
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def room_for(names: Sequence[str]) -> float:
+    """The inches that long names add to a figure's width."""
+    return 0.07 * max([0, *(len(name) - 10 for name in display_names(names))])
 
 
 def most_relevant(order: np.ndarray, top: int | None) -> np.ndarray:
@@ -41,7 +47,7 @@ def most_relevant(order: np.ndarray, top: int | None) -> np.ndarray:
 
 def font_size(ax: Axes, lines: float, largest: float = 10.0) -> float:
     """The size in points at which this many lines fit down the axes."""
-    return min(largest, 0.85 * 72 * ax.bbox.height / ax.figure.dpi / lines)
+    return min(largest, 0.85 * 72 * ax.bbox.height / ax.figure.dpi / max(lines, 1))
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
@@ -66,10 +72,18 @@ def beside(ax: Axes, y: float, offset: float, text: str, **style: Any) -> None:
     )
 
 
+def legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str], columns: int) -> None:
+    ax.legend(handles, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, **LEGEND)
+
+
+def legend_beside(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    ax.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1), **LEGEND)
+
+
 def caption(ax: Axes, label: str, *notes: str) -> None:
     """The x axis's label, and small print under it."""
     ax.set_xlabel(literal(label))
-    letters = int(np.clip(14 * ax.bbox.width / ax.figure.dpi, 40, 84))
+    letters = int(np.clip(17 * ax.bbox.width / ax.figure.dpi, 40, 90))
     ax.annotate(
         literal("\n".join(fill(note, letters) for note in notes if note)),
         (0.5, 0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..traces.containers import Trace
 from ..traces.result import Result
 from . import canvas
 from .canvas import COLOURS, GREY, SMALL
-from .text import display_names, percent
+from .text import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +53,9 @@ def plot_coefficient(
     ax, peaks = canvas.axes(ax, 3.8, 6.5), []
     for side in draws[draws < 0], draws[draws > 0]:
         if curve := _density(side, len(draws)):
-            ax.fill_between(*curve, color=COLOURS[0], alpha=0.55, linewidth=0, label="posterior")
+            ax.fill_between(
+                *curve, color=COLOURS[0], alpha=0.55, linewidth=0, label="non-zero draws"
+            )
             peaks.append(curve[1].max())
         elif side.size:
             ax.plot(side, 0 * side, ls="", marker=2, color=COLOURS[0], label="single draws")
@@ -67,7 +70,7 @@ def plot_coefficient(
     ax.axhline(0, color=GREY, linewidth=0.6)
     ax.set_ylim(-FOOT * height, (1 + HEAD) * height)
     ax.set_yticks([tick for tick in ax.get_yticks() if peaks and 0 <= tick <= height])
-    ax.set_ylabel("density")
+    ax.set_ylabel("posterior density")
     if zero := float(np.mean(draws == 0)):
         _draw_atom(ax, zero, height)
     level = -FOOT * height / 2
@@ -76,13 +79,11 @@ def plot_coefficient(
     ax.plot(row["estimate"], level, "o", color=COLOURS[2], markersize=5)
 
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels())}
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2 + (len(entries) < 4)}
-    ax.legend(entries.values(), entries.keys(), frameon=False, fontsize=SMALL, **place)
+    canvas.legend_above(ax, list(entries.values()), list(entries), 2 + (len(entries) < 4))
     notes = [table.attrs["caption"]]
     if reader.is_immersed and abs(row["inclusion"] + zero - 1) > 1e-9:
         notes.append(f"The stem is at the draws' lam. Inclusion is {percent(row['inclusion'])}.")
-    canvas.caption(ax, "", *notes)
-    ax.set_xlabel(display_names([table.index[position]])[0])
+    canvas.caption(ax, fill(table.index[position], 60, max_lines=3, placeholder="…"), *notes)
     return ax
 
 
@@ -99,7 +100,9 @@ def _draw_atom(ax: Axes, share: float, height: float) -> None:
         fontsize=SMALL + 1,
         bbox={"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1},
     )
-    right = ax.secondary_yaxis("right", functions=(lambda y: y / height, lambda q: q * height))
+    right = ax.secondary_yaxis(
+        "right", functions=(lambda y: np.divide(y, height), lambda q: np.multiply(q, height))
+    )
     right.set_ticks([0, 0.5, 1])
     right.set_ylabel("probability of exactly 0")
     right.set_color(colour)

@@ -13,7 +13,8 @@ from ..design.scaling import Scaling
 from ..reports.summary import summary
 from ..selective.targets import TARGET
 from ..traces.containers import unpack
-from ..traces.result import IMMERSION, Result
+from ..traces.fitted import STATISTICS
+from ..traces.result import Result
 from .text import predictor_names
 
 COLUMNS = ["estimate", "lower", "upper", "inclusion", "selected", "sd", "spread"]
@@ -93,9 +94,9 @@ def _complete(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _spread(trace: Any) -> pd.Series:
     """Each predictor's standard deviation by label, where the trace knows it."""
-    if IMMERSION not in unpack(trace):
+    if STATISTICS not in unpack(trace):
         return pd.Series(dtype=float)
-    reader = Result(trace)
+    reader = Result(trace, immersed=False)
     spreads = np.array([Scaling(stats).spread for stats in reader.statistics()])
     written = reader.layout.write(reader.posterior, spreads)
     values = np.concatenate([variable.values.ravel() for variable in written.values()])

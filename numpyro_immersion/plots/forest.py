@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import listing
-from ..reports.entries import subset_of
+from ..reports.entries import short_label, subset_of
 from ..selective.targets import TARGET
 from . import canvas
 from .canvas import COLOURS, GREY, PALE, SMALL
@@ -76,15 +76,17 @@ def plot_forest(
 
     count = len(methods)
     row_inches = max(canvas.ROW_INCHES, 0.135 * (count + 0.6))
-    height = canvas.MARGIN_INCHES + 0.5 * (count > 1) + row_inches * max(len(rows), 2)
-    longest = max(map(len, display_names(list(rows))), default=0)
-    ax = canvas.axes(ax, height, canvas.WIDTH + 0.06 * max(longest - 10, 0))
+    notes = _notes(methods, scale)
+    if subset is None and len(rows) < len(every):
+        notes.append(f"The {len(rows)} most often selected of {len(every)} coefficients.")
+    height = 0.8 + 0.22 * len(notes) + 0.4 * (count > 1) + row_inches * max(len(rows), 2)
+    ax = canvas.axes(ax, height, canvas.WIDTH + canvas.room_for(list(rows)))
     canvas.name_rows(ax, list(rows))
     for row in range(0, len(rows), 2):
         ax.axhspan(row - 0.5, row + 0.5, color=PALE, linewidth=0, zorder=0)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     step = 1 / (count + 0.6)
-    size = canvas.font_size(ax, max(len(rows), 1) * (1 if count == 1 else 1 / step), SMALL + 0.5)
+    size = canvas.font_size(ax, len(rows) * (1 if count == 1 else 1 / step), SMALL + 0.5)
     has_inclusion = any(table["inclusion"].notna().any() for table in tables)
     clipped = False
     for k, method in enumerate(methods):
@@ -102,12 +104,10 @@ def plot_forest(
     label = SCALES[scale]
     if all(method.selective for method in methods):
         label = label.replace("coefficient", TARGET)
-    hidden = f"The {len(rows)} most often selected of {len(every)} coefficients."
     canvas.caption(
         ax,
         label,
-        *_notes(methods),
-        hidden if subset is None and len(rows) < len(every) else "",
+        *notes,
         "An arrow marks an interval that goes on past the axis." if clipped else "",
         "" if len(rows) else "No predictor was selected.",
     )
@@ -123,7 +123,9 @@ def _style(k: int, method: Estimates) -> dict[str, Any]:
 
 
 def _chosen(every: pd.Index, subset: Any) -> pd.Index:
-    return every[canvas.most_relevant(np.array(subset_of(subset, list(every))), None)]
+    keys = [subset] if isinstance(subset, str | int | np.integer) else subset
+    keys = [short_label(key) if isinstance(key, str) and key not in every else key for key in keys]
+    return every[canvas.most_relevant(np.array(subset_of(keys, list(every))), None)]
 
 
 def _across(columns: Sequence[pd.Series], rows: pd.Index) -> pd.DataFrame:
@@ -154,7 +156,7 @@ def _choose_scale(
     if factors["sd"].isna().any():
         if scale == "sd":
             raise ValueError(
-                "scale='sd' needs a result of immerse, and rows that are all its predictors. Use "
+                "scale='sd' needs a trace, and rows that are all among its predictors. Use "
                 "scale='row'."
             )
         del factors["sd"]
@@ -212,24 +214,16 @@ def _legend(ax: Axes, methods: list[Estimates]) -> None:
 
     handles = [Line2D([], [], **_style(k, method)) for k, method in enumerate(methods)]
     names = display_names([method.name for method in methods])
-    ax.legend(
-        handles,
-        names,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=3 if max(map(len, names)) < 18 else 2,
-        frameon=False,
-        fontsize=SMALL + 0.5,
-        handlelength=2.8,
-    )
+    canvas.legend_above(ax, handles, names, 3 if max(map(len, names)) < 18 else 2)
 
 
-def _notes(methods: list[Estimates]) -> list[str]:
+def _notes(methods: list[Estimates], scale: str) -> list[str]:
     notes = list(dict.fromkeys(method.note for method in methods))
     if len(notes) > 1:
         notes = [f"{method.name}: {method.note}" for method in methods if method.note]
-    if any(not method.table["selected"].all() for method in methods):
-        notes.append("A hollow marker is not selected.")
+    hollow = any(not method.table["selected"].all() for method in methods)
+    key = "A hollow marker is not selected. " * hollow
+    notes.append(key + "Printed numbers are in the data's units." * (scale != "units"))
     if any(method.selective for method in methods):
         notes.append(
             "Dashed intervals have another target: the coefficient in the model that the lasso "

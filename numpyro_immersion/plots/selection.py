@@ -53,13 +53,14 @@ def plot_inclusion(
     """
     table = ranked_inclusion(result, var_names, filter_vars)
     shown = table.iloc[canvas.most_relevant(np.arange(len(table)), top)]
+    names = list(shown["name"])
     inclusion, rest = shown["inclusion"], table["inclusion"].iloc[len(shown) :]
 
-    ax = canvas.axes(ax, 1.0 + canvas.ROW_INCHES * len(shown), 6.5)
+    ax = canvas.axes(ax, 1.0 + canvas.ROW_INCHES * len(shown), 6.5 + canvas.room_for(names))
     colours = np.where(inclusion > 0.5, COLOURS[0], GREY).tolist()
     ax.barh(range(len(shown)), inclusion, 0.7, color=colours)
     ax.axvline(0.5, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
-    canvas.name_rows(ax, list(shown["name"]))
+    canvas.name_rows(ax, names)
     ax.set_xlim(0, 1)
     size = canvas.font_size(ax, len(shown), SMALL + 0.5)
     for row, share in enumerate(inclusion):
@@ -99,12 +100,13 @@ def plot_models(
     if len(rows) < len(table) and in_any.any():
         rows = rows[in_any[rows]]
 
-    width = 3.0 + 0.45 * max(len(best), 8)
+    names = list(table["name"].iloc[rows])
+    width = 2.0 + 0.5 * max(len(best), 8) + canvas.room_for(names)
     ax = canvas.axes(ax, canvas.MARGIN_INCHES + canvas.ROW_INCHES * len(rows), width)
     row, column = np.indices(present[rows].shape).reshape(2, -1)
     colours = np.where(present[rows].ravel(), COLOURS[0], PALE).tolist()
     ax.bar(column, 0.86, 0.9, row - 0.43, color=colours)
-    canvas.name_rows(ax, list(table["name"].iloc[rows]))
+    canvas.name_rows(ax, names)
     ax.set_xlim(-0.5, len(best) - 0.5)
     ax.set_xticks(range(len(best)), map(percent, best["probability"]), fontsize=SMALL)
     ax.tick_params(axis="x", length=0)
@@ -119,8 +121,9 @@ def plot_models(
     canvas.caption(
         ax,
         "model, by its probability",
-        f"{len(best)} of the {len(visited):,} models visited, with "
-        f"{percent(min(best['cumulative'].iloc[-1], 1))} of the draws. A filled cell is included.",
+        "A filled cell is in the model.",
+        f"Models shown: {len(best)} of {len(visited):,} visited, with "
+        f"{percent(best['cumulative'].iloc[-1])} of the draws.",
         f"Coefficients not shown: {left_out} of these models." if left_out else "",
     )
     return ax

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from os.path import commonprefix
 
 import numpy as np
 
 from ..reports.entries import short_label
 
 LONGEST = 32
+BESIDE_COEFFICIENTS = ("intercept", "sigma")
 
 
 def literal(text: str) -> str:
@@ -17,8 +17,8 @@ def literal(text: str) -> str:
 
 
 def predictor_names(labels: Sequence[str]) -> list[str]:
-    """`beta[bmi]` as `bmi`, unless the brackets belong to more than one variable."""
-    variables = {label.partition("[")[0] for label in labels if short_label(label) != label}
+    """`beta[bmi]` as `bmi`, where the variable's name tells nothing."""
+    variables = {label.partition("[")[0] for label in labels if label not in BESIDE_COEFFICIENTS}
     names = [short_label(label) for label in labels]
     return names if len(variables) == 1 and len(set(names)) == len(names) else list(labels)
 
@@ -30,7 +30,9 @@ def display_names(names: Sequence[str]) -> list[str]:
     for shared, count in Counter(cut).items():
         if count > 1:
             alike = [k for k, name in enumerate(cut) if name == shared]
-            parting = len(commonprefix([names[k] for k in alike]))
+            letters = enumerate(zip(*(names[k] for k in alike)))
+            end = min(len(names[k]) for k in alike)
+            parting = next((at for at, column in letters if len(set(column)) > 1), end)
             for k in alike:
                 cut[k] = _shorten(names[k], parting + LONGEST // 4)
     counts = Counter(cut)
@@ -38,12 +40,13 @@ def display_names(names: Sequence[str]) -> list[str]:
 
 
 def _shorten(name: str, end: int) -> str:
-    """The start of the name, and what comes just before `end`."""
+    """The start of the name, what comes just before `end`, and its last letters."""
     if len(name) <= LONGEST:
         return name
     half, end = LONGEST // 2, min(end, len(name))
     kept = name[:end] if end <= LONGEST else f"{name[: half - 1]}…{name[end - half : end]}"
-    return kept + "…" * (end < len(name))
+    rest = name[end:]
+    return kept + (rest if len(rest) <= 6 else f"…{rest[-5:]}")
 
 
 def interval_text(estimate: float, lower: float, upper: float, unit: float) -> str:

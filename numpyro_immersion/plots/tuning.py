@@ -13,16 +13,16 @@ from ..traces.containers import Trace
 from ..traces.layout import coordinate, flatten
 from ..traces.result import Result
 from . import canvas
-from .canvas import COLOURS, GREY, SMALL
+from .canvas import COLOURS, GREY
 from .selection import ranked_inclusion
 from .text import display_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 SCORES = {"auto": "Cp", "cp": "Cp", "bic": "BIC"}
 CROSS_VALIDATED = "held-out mean squared error"
-LEGEND = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False, "fontsize": SMALL + 1}
 
 
 def plot_path(
@@ -50,15 +50,15 @@ def plot_path(
     shares = np.array([flatten(path.isel(lam=k), names) for k in range(path.sizes["lam"])])
     shares = shares[:, table.index.get_indexer(reader.labels(names)).argsort()]
 
-    ax, grid, handles = canvas.axes(ax), path["lam"].values, []
+    legend, grid, handles = display_names(list(table["name"]))[:top], path["lam"].values, []
+    ax = canvas.axes(ax, 4.0, canvas.WIDTH + canvas.room_for(legend))
     ax.plot(grid, shares[:, len(named) :], color=GREY, linewidth=0.6, alpha=0.5)
     for k in named:
         style = ("-", "--", ":", "-.")[k // len(COLOURS) % 4]
         handles += ax.plot(grid, shares[:, k], color=COLOURS[k % len(COLOURS)], linestyle=style)
-    legend = display_names(list(table["name"].iloc[named]))
     if others := len(table) - len(named):
         handles, legend = [*handles, ax.lines[0]], [*legend, f"{others} more"]
-    ax.legend(handles, legend, **LEGEND)
+    canvas.legend_beside(ax, handles, legend)
     ax.set_ylim(-0.02, 1.02)
     ax.set_ylabel("inclusion probability")
     _mark_lams(ax, reader, grid)
@@ -90,14 +90,25 @@ def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
             ax.fill_between(grid, score - error, score + error, color=colour, alpha=0.2, lw=0)
     if reader.layout.block_dim and len(grids) <= len(COLOURS):
         blocks = coordinate(reader.posterior, reader.layout.block_dim)
-        ax.legend(handles, display_names(blocks), **LEGEND)
+        canvas.legend_beside(ax, handles, display_names(blocks))
     ax.set_ylabel(SCORES.get(rule, CROSS_VALIDATED))
     # Far from its least value a curve can climb so high that the dip is lost.
-    if np.nanmin(scores) > 0 and np.nanmax(scores) > 10 * np.nanmin(scores):
+    if np.nanmin(scores) > 0 and np.nanmax(scores) > 5 * np.nanmin(scores):
         ax.set_yscale("log")
+        _plain_ticks(ax.yaxis, scores[~np.isnan(scores)])
     band = "The band is one standard error to each side." if "curve_se" in record else ""
     _mark_lams(ax, reader, grids[~np.isnan(scores)], band)
     return ax
+
+
+def _plain_ticks(axis: Axis, values: np.ndarray) -> None:
+    """On a short logarithmic axis, matplotlib's own labels run into each other."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    if values.max() < 500 * values.min():
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _mark_lams(ax: Axes, reader: Result, grid: np.ndarray, note: str = "") -> None:
@@ -106,6 +117,7 @@ def _mark_lams(ax: Axes, reader: Result, grid: np.ndarray, note: str = "") -> No
     values = np.r_[grid, lam, lam_inclusion]
     if (values > 0).all():
         ax.set_xscale("log")
+        _plain_ticks(ax.xaxis, values)
     else:
         ax.set_xscale("symlog", linthresh=values[values > 0].min(initial=1))
     marks = [("Dashed", "--", lam, "as chosen")]
