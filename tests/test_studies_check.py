@@ -124,12 +124,20 @@ def test_a_stand_in_that_is_unlike_the_users_posterior_is_reported(data):
     assert checked["coverage"].iloc[0] == 0
 
 
+def test_a_numpyro_model_supplies_the_rows(data):
+    X, y = data
+    result = fit(X, y)
+    by_model = ni.check_coverage(result, model=ni.conjugate_model, model_args=data, replications=2)
+    pd.testing.assert_frame_equal(by_model, ni.check_coverage(result, X, replications=2), rtol=1e-4)
+
+
 def test_bad_input_is_refused(data):
     X, y = data
     result = fit(X, y)
     for arguments, options, message in [
         ((ni.sample_conjugate(X, y), X), {}, "not a result of immerse"),
         ((result, X[:-1]), {}, "79 rows"),
+        ((result,), {}, "X is missing"),
         ((result, X + 1), {}, "not the design"),
         ((result, X), {"calibration": "best"}, "Unknown calibration"),
         ((result, X), {"truth": "lasso"}, "truth must be"),

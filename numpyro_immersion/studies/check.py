@@ -1,30 +1,25 @@
 """Coverage on the user's own design, by simulation from their fitted model."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..design.coding import Coding
-from ..design.families import GAUSSIAN, STUDENT_T
-from ..design.scaling import Options, Scaling
-from ..design.statistics import summarise_rows
-from ..design.tables import Table, TableLike, as_floats
+from ..design.families import STUDENT_T
+from ..design.tables import TableLike
 from ..errors import ConvergenceError, caution, listing
-from ..immersion.blocks import Block
 from ..immersion.record import restore_recipe
-from ..models.sandwich import influence
 from ..penalties import PenaltyLike
 from ..reports.summary import SummaryTable, summary
 from ..traces.containers import Trace, unpack
-from ..traces.inputs import observed_name
+from ..traces.inputs import Inputs
 from ..traces.layout import flatten
-from ..traces.observations import read_rows
 from ..traces.result import Result
-from ..traces.specification import Rows
-from .replay import FittedModel, Refit, Replay
+from .recovery import fitted_model, fitted_rows, read_truth
+from .replay import Refit, Replay
 from .runner import run
 from .settings import Setting
 
@@ -36,7 +31,7 @@ COLUMNS_OF_SELECTION = ("inclusion", "selected", "selected_mcse")
 
 def check_coverage(
     result: Trace,
-    X: TableLike,
+    X: TableLike = None,
     coverage: float = 0.95,
     calibration: str = "general",
     *,
@@ -50,6 +45,9 @@ def check_coverage(
     weights: TableLike = None,
     offset: TableLike = None,
     trials: TableLike = None,
+    model: Any = None,
+    model_args: Sequence[Any] = (),
+    model_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
     executor: Any = None,
     checkpoint: str | os.PathLike | None = None,
@@ -77,6 +75,7 @@ def check_coverage(
     draws : in each replication, without `refit`; by default as many as the result has
     penalty : the map, if it was one of your own
     y, weights, offset, trials : as given to `immerse`; y only if the result does not hold it
+    model, model_args, model_kwargs : a Bambi or NumPyro model, which supplies X and those four
     seed, executor, checkpoint, progressbar : as in `studies.run`
 
     Returns
@@ -92,13 +91,15 @@ def check_coverage(
         )
     table = summary(result, coverage, calibration)
     recipe, (block,) = restore_recipe(reader, penalty)
-    rows = _read_rows(reader, block, X, y=y, weights=weights, offset=offset, trials=trials)
-    model, settings = _fitted_model(reader, block, rows, errors), reader.settings
-    if refit is None and model.family is STUDENT_T:
+    inputs = Inputs(X, y, weights=weights, offset=offset, trials=trials, model=model)
+    inputs = replace(inputs, model_args=model_args, model_kwargs=model_kwargs)
+    rows = fitted_rows(reader, block, inputs)
+    law, settings = fitted_model(reader, block, rows, errors), reader.settings
+    if refit is None and law.family is STUDENT_T:
         raise ValueError("A Student-t model has no quick dense draws. Pass your sampler as refit=.")
     has_intercept = reader.layout.intercept is not None
     replay = Replay(
-        model,
+        law,
         reader.specification,
         refit,
         reader.sampler or {"intercept": has_intercept},
@@ -111,21 +112,21 @@ def check_coverage(
     )
     if not isinstance(replay.draws, int | np.integer) or replay.draws < 2:
         raise ValueError(f"draws must be a whole number of at least 2; got {replay.draws!r}.")
-    kind, beta, intercept = _read_truth(reader, table, rows, truth)
+    kind, beta, intercept = read_truth(reader, table, rows, truth)
     source = "your sampler" if refit else "sample_conjugate"
     if refit is None and reader.sampler is None:
-        source = "a flat prior" + " (normal approximation)" * model.family.discrete
+        source = "a flat prior" + " (normal approximation)" * law.family.discrete
         _compare_stand_in(reader, replay, table.index)
 
     study = run(
-        {"your design": Setting(rows.X, beta, model, intercept=intercept)},
+        {"your design": Setting(rows.X, beta, law, intercept=intercept)},
         {"immersion": replay},
         replications,
         coverage=coverage,
         seed=seed,
         executor=executor,
         checkpoint=checkpoint,
-        count_failures=model.family.discrete and refit is None,
+        count_failures=law.family.discrete and refit is None,
         progressbar=progressbar,
     ).isel(setting=0, procedure=0)
     used = replications - int(study["failures"])
@@ -133,7 +134,7 @@ def check_coverage(
         raise ValueError("No simulated response could be fitted. Pass your sampler as refit=.")
     columns = {name: study[name].values for name in (*COLUMNS, *COLUMNS_OF_SELECTION)}
     checked = SummaryTable(columns, index=table.index)
-    noise = "the residuals" if errors == "residuals" else f"the {model.family_name} likelihood"
+    noise = "the residuals" if errors == "residuals" else f"the {law.family_name} likelihood"
     checked.attrs = {
         "coverage": float(coverage),
         "calibration": table.attrs["calibration"],
@@ -143,107 +144,6 @@ def check_coverage(
         f"{used} responses from the {kind} truth and {noise}; dense draws from {source}",
     }
     return checked
-
-
-def _read_rows(reader: Result, block: Block, X: TableLike, **by_row: Any) -> Rows:
-    specification, groups = reader.specification, reader.groups
-    if specification.extra_terms and by_row["offset"] is None:
-        raise ValueError(
-            f"Besides the intercept and X, the model has {specification.extra_terms}. Pass their "
-            "value for each row as offset=; the simulation takes it as known."
-        )
-    observed = groups.variables("observed_data")
-    if isinstance(by_row["y"], str) or (by_row["y"] is None and len(observed) == 1):
-        by_row["y"] = observed.get(str(observed_name(groups, by_row["y"])))
-    if by_row["weights"] is None and reader.sampler:
-        by_row["weights"] = groups.variables("constant_data").get("weights")
-    rows = read_rows(specification, reader.posterior, X, **by_row)
-    if rows.offset is not None and rows.offset.ndim == 2:
-        rows = rows._replace(offset=rows.offset.mean(axis=0))
-    discrete = specification.family.discrete
-    if discrete and rows.weights is not None:
-        raise ValueError(
-            f"The weights of a {specification.family_name} model count repeated rows, whose "
-            "responses would differ in a new sample. Fit and check the repeated rows themselves."
-        )
-    # A generalised linear model's statistics carry Fisher weights, so only their count compares.
-    stats, stored = summarise_rows(_table(rows), rows.X[:, 0], rows.weights), block.stats
-    slack = 1e-5 * (np.ptp(rows.X, axis=0) + abs(stats.mean[:-1]))
-    if stats.n != stored.n or (not discrete and (abs(stats.mean - stored.mean)[:-1] > slack).any()):
-        raise ValueError(
-            "This is not the design that the result was made from. Pass the same X and weights "
-            "as to immerse."
-        )
-    return rows
-
-
-def _table(rows: Rows) -> Table:
-    return Table(rows.X, Coding.numeric(range(rows.X.shape[1]), named=False), None)
-
-
-def _fitted_model(reader: Result, block: Block, rows: Rows, errors: str) -> FittedModel:
-    specification = reader.specification
-    fixed = {
-        role: float(np.median(reader.draws([source]))) if isinstance(source, str) else source
-        for role, source in specification.parameters.items()
-    }
-    if specification.family is GAUSSIAN and "sigma" not in fixed:
-        fixed["sigma"] = float(reader.record["sigma"])
-    given = replace(specification, parameters=dict(fixed)).parameter_draws(reader.posterior, rows)
-    specification.require(given)
-    model = FittedModel(specification.family_name, rows, {k: v[0] for k, v in given.items()})
-    if errors == "model":
-        return model
-    if errors != "residuals":
-        raise ValueError(f"errors must be 'model' or 'residuals'; got {errors!r}.")
-    if specification.family.discrete or rows.y is None:
-        raise ValueError("errors='residuals' needs a continuous response, held or passed as y=.")
-    y = rows.y - model.offset
-    scaling = Scaling(summarise_rows(_table(rows), y, rows.weights), Options(block.centre))
-    fit = influence(scaling, rows.X, y, rows.weights)
-    # A residual is smaller than its error by this factor.
-    return replace(model, residuals=fit.residuals / np.sqrt(1 - fit.leverage))
-
-
-def _read_truth(
-    reader: Result, table: pd.DataFrame, rows: Rows, truth: Any
-) -> tuple[str, np.ndarray, float]:
-    """Its kind, its coefficients, and the intercept that keeps the fitted mean."""
-    p, has_intercept = len(table), reader.layout.intercept is not None
-    mean = reader.dense(reader.layout.names).mean(axis=(0, 1))
-    eta = rows.X @ mean[:p] + mean[p:].sum()
-    weights = np.ones(len(eta)) if rows.weights is None else rows.weights
-    kind = truth if isinstance(truth, str) else "given"
-    if kind == "auto":
-        kind = "sparse" if reader.is_wide else "dense"
-    if not isinstance(truth, str):
-        beta = _given_truth(truth, table.index, reader.specification.coding.names)
-    elif kind == "dense":
-        beta = mean[:p]
-    elif kind == "sparse":
-        beta, selected = np.zeros(p), table["selected"].to_numpy()
-        design = np.column_stack([rows.X[:, selected], np.full(len(eta), float(has_intercept))])
-        design *= np.sqrt(weights)[:, None]
-        lengths = np.linalg.norm(design, axis=0).clip(min=1e-300)
-        beta[selected] = (np.linalg.lstsq(design / lengths, eta * np.sqrt(weights))[0] / lengths)[
-            :-1
-        ]
-    else:
-        raise ValueError(f"truth must be 'auto', 'dense', 'sparse' or numbers; got {truth!r}.")
-    return kind, beta, has_intercept * float(np.average(eta - rows.X @ beta, weights=weights))
-
-
-def _given_truth(truth: Any, labels: pd.Index, names: list[str]) -> np.ndarray:
-    if isinstance(truth, dict | pd.Series):
-        position = {key: j for keys in (names, labels) for j, key in enumerate(keys)}
-        if unknown := [key for key in dict(truth) if str(key) not in position]:
-            raise ValueError(f"truth names {listing(unknown)}; there are {listing(names, 20)}.")
-        beta = np.zeros(len(labels))
-        beta[[position[str(key)] for key in dict(truth)]] = list(dict(truth).values())
-        return beta
-    if np.shape(truth) != (len(labels),):
-        raise ValueError(f"truth needs a value for each of the {len(labels)} coefficients.")
-    return as_floats(truth, "truth")
 
 
 def _compare_stand_in(reader: Result, replay: Replay, labels: pd.Index) -> None:
