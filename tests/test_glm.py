@@ -133,6 +133,23 @@ def test_alpha_may_be_the_dispersion_and_another_scalar_the_intercept():
     np.testing.assert_allclose(draws(result, "level"), draws(expected, "alpha"))
 
 
+def test_functions_of_the_coefficients_are_not_left_stale(rng):
+    data = simulated("bernoulli")
+    alpha, beta = data.samples["alpha"], data.samples["beta"]
+    derived = {
+        "odds": np.exp(beta),
+        "contrast": beta[:, 0] - beta[:, 1],
+        "joint_odds": np.exp(beta[:, 0] + beta[:, 2]),
+        "risk": special.expit(alpha + beta.sum(axis=1)),
+        "replicate": rng.binomial(1, 0.5, (200, 300)),
+    }
+    samples = data.samples | derived | {"tau": rng.uniform(size=200)}
+    single = {name: values.astype("float32") for name, values in samples.items()}
+    result = ni.immerse(trace_of(single, data.y), data.X, **data.described)
+    assert set(result["posterior"].data_vars) == {"alpha", "beta", "tau"}
+    assert set(derived) <= set(result["dense_posterior"].data_vars)
+
+
 def gaussian_draws(X, y, **options):
     return samples_of(ni.sample_conjugate(X, y, draws=100, chains=2, **options))
 

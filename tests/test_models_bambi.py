@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fits import draws, trace_of
-from scipy import special
+from scipy import special, stats
 
 import numpyro_immersion as ni
 
@@ -143,6 +143,28 @@ def test_likelihoods_and_predictions_are_bambis(formula, options, data):
             predicted = ni.predict(sparse, new, model=model, group_effects=effects)
             np.testing.assert_allclose(predicted.mu.values.reshape(20, 3), own, atol=1e-9)
     assert list(predicted.obs) == [5, 3, 60]
+
+
+def test_a_weighted_response_counts_rows_several_times(data, rng):
+    model = bambi.Model("weighted(k, t) ~ z", data, family="poisson")
+
+    def weighted(trace):
+        rate = np.exp(draws(trace, "Intercept")[:, None] + np.outer(draws(trace, "z"), data.z))
+        return stats.poisson(rate).logpmf(data.k) * data.t.values
+
+    samples = {"Intercept": rng.normal(0.9, 0.05, 20), "z": rng.normal(0.4, 0.05, 20)}
+    result = ni.immerse(trace_of(samples), model=model, log_likelihood=True)
+    (response,) = result["log_likelihood"].data_vars
+    np.testing.assert_allclose(draws(result, response, "log_likelihood"), weighted(result))
+
+
+def test_kfold_sends_raw_rows_through_the_formula(fitted, data):
+    model, trace = fitted
+    result = ni.immerse(trace, model=model)
+    # The same fit for every fold, so that the right scores are known.
+    score = ni.kfold(lambda *_: (result, model), data, data.y, folds=2)
+    expected = special.logsumexp(draws(result, "y", "log_likelihood"), axis=0, b=1 / 100)
+    np.testing.assert_allclose(score.elpd_i if hasattr(score, "elpd_i") else score.loo_i, expected)
 
 
 def test_heredity_and_new_data(data):

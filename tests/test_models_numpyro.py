@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from fits import LAWS, Simulated, draws, trace_of
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
+from numpyro.infer.reparam import LocScaleReparam
 
 import numpyro_immersion as ni
 
@@ -216,3 +217,22 @@ def test_the_conjugate_model_with_a_frame(diabetes, diabetes_dense):
         ni.predict(result, X[:3].iloc[:, ::-1]).mu,
         ni.predict(result, X[:3], model=ni.conjugate_model).mu,
     )
+
+
+def test_a_reparameterised_site_and_a_column_of_ones(rng):
+    X = np.column_stack([np.ones(50), rng.normal(3, 1, (50, 2))])
+    y = X[:, 1] + rng.normal(size=50)
+    dense = ni.sample_conjugate(X, y, draws=50, chains=2)
+
+    @numpyro.handlers.reparam(config={"effect": LocScaleReparam(0)})
+    def model(X, y):
+        effect = numpyro.sample("effect", dist.Normal(jnp.zeros(3), 10))
+        sigma = numpyro.sample("sigma", dist.HalfNormal())
+        numpyro.sample("y", dist.Normal(X @ effect, sigma), obs=y)
+
+    beta = draws(dense, "beta")
+    samples = {"effect": beta, "effect_decentered": beta / 10, "sigma": draws(dense, "sigma")}
+    result = ni.immerse(samples, model=model, model_kwargs={"X": X, "y": y}, lam=0.5)
+    expected = draws(ni.immerse(dense, X, lam=0.5), "beta")
+    assert (expected == 0).any()
+    np.testing.assert_allclose(draws(result, "effect"), expected, atol=1e-5)

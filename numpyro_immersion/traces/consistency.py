@@ -148,11 +148,13 @@ class Fit:
         direction = eta.mean(axis=0)
         boldness = max(information @ direction**2, 1e-300)
         slope = -(score @ direction) / np.sqrt(boldness)
-        # Where the draws vary far less than the rows allow, the prior decides, wherever it points.
-        rich = max(information.sum(), information.sum() + score.sum() * self.family.discrete)
-        if len(eta) == CHECKED_DRAWS and level.var() * rich < 0.25:
+        # Where the level varies far less than the rows allow, a prior has set it. A count model
+        # that predicts too little understates its information, by the score.
+        precision = information.sum() + max(score.sum(), 0) * self.family.discrete
+        is_pinned = len(eta) == CHECKED_DRAWS and level.var() * precision < 0.25
+        if is_pinned or not self._has_level():
             return float(slope)
-        return float(max(slope, abs(score.sum()) / np.sqrt(information.sum()) * self._has_level()))
+        return float(max(slope, abs(score.sum()) / np.sqrt(information.sum())))
 
     def _offset(self) -> np.ndarray:
         assert self.rows.offset is not None

@@ -1,5 +1,7 @@
 """Find the posterior's variables that were computed from the dense coefficients."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 
@@ -17,7 +19,7 @@ def _bystanders(posterior: xr.Dataset, layout: Layout) -> list[str]:
 
 def find_derived(posterior: xr.Dataset, layout: Layout, rows: int, spared: list[str]) -> list[str]:
     """Those with a value for each row, and those that the draws show to be functions of the
-    coefficients: monotone in one of them, or linear in all.
+    coefficients: monotone in one of them, or linear in all on the scale of some link.
     """
     candidates = [name for name in _bystanders(posterior, layout) if name not in spared]
     if not candidates:
@@ -44,13 +46,23 @@ def find_derived(posterior: xr.Dataset, layout: Layout, rows: int, spared: list[
             order.tobytes() in orders for order in np.argsort(values[:24].T)
         ):
             return True
-        centred = values - values.mean(axis=0)
-        if basis is None:
-            return False
-        missed = ((centred - basis @ (basis.T @ centred)) ** 2).sum(axis=0)
-        return bool((missed <= 1e-7 * (centred**2).sum(axis=0)).all())
+        return basis is not None and any(_is_in_span(basis, a) for a in _on_each_scale(values))
 
     return [name for name in candidates if is_derived(name)]
+
+
+def _on_each_scale(values: np.ndarray) -> Iterator[np.ndarray]:
+    yield values
+    if (values > 0).all():
+        yield np.log(values)
+        if (values < 1).all():
+            yield np.log(values / (1 - values))
+
+
+def _is_in_span(basis: np.ndarray, values: np.ndarray) -> bool:
+    centred = values - values.mean(axis=0)
+    missed = ((centred - basis @ (basis.T @ centred)) ** 2).sum(axis=0)
+    return bool((missed <= 1e-7 * (centred**2).sum(axis=0)).all())
 
 
 def find_other_terms(posterior: xr.Dataset, layout: Layout, derived: list[str]) -> list[str]:

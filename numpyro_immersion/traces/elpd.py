@@ -62,7 +62,6 @@ def as_score(
         return arviz.ELPDData(data=list(entries.values()), index=list(entries))
     from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
-    record = {"elpd": elpd, "se": se, "p": p, "scale": "log", "elpd_i": held_out, **common}
-    if folds is None:
-        return ELPDDataLOO(**record, good_k=good_k, pareto_k=pareto_k)
-    return ELPDDataLOOKFold(**record, good_k=None, n_folds=folds)
+    record: dict[str, Any] = {"elpd": elpd, "se": se, "p": p, "scale": "log", "elpd_i": held_out}
+    record |= common | {"pareto_k": pareto_k, "good_k": None if folds else good_k}
+    return ELPDDataLOOKFold(**record, n_folds=folds) if folds else ELPDDataLOO(**record)

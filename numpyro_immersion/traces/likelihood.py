@@ -31,6 +31,8 @@ USUAL_NAMES = {
 NAME_THE_FAMILY = f"Pass family= as one of {listing(FAMILIES)}; no others are supported."
 # How many scalars are tried as the intercept or as sigma.
 MOST_SPARE = 10
+# The deviance of half a standard error in the level: a smaller gain from centring is chance.
+NOTICEABLE = 0.25
 
 
 def _positive_scalars(posterior: xr.Dataset, block_dim: str | None) -> list[str]:
@@ -179,7 +181,7 @@ def _readings(
         yield handicap, fit
         # Under terms that we cannot see, the level says little; with no intercept, nothing.
         if (name or not others) and (shifted := centred(fit)):
-            yield handicap + (DECISIVE if others or not name else 0.0), shifted
+            yield handicap + (DECISIVE if others or not name else NOTICEABLE), shifted
 
 
 def _is_like_an_intercept(posterior: xr.Dataset, name: str) -> bool:

@@ -15,13 +15,17 @@ from .containers import SAMPLE_DIMS, Groups
 from .derived import find_derived
 from .inputs import Inputs
 from .layout import Layout, per_block, unflatten
-from .matching import Match, match_coefficients, scalar_names
+from .matching import Match, match_coefficients
 from .numpyro_design import Probe, is_close
+from .numpyro_parameters import read_parameters
 from .numpyro_program import ETA, SITE, Arrays, Program, Y, site_values
 from .observations import check_draws
 from .predictors import match_design
 from .regression import Regression, describe_offset
-from .specification import Rows, Specification, by_row
+from .specification import Rows, Specification
+
+# The model is tried at these multiples of the draws: a projection may zero one or flip its sign.
+FACTORS = 1.0, 0.0, -0.5
 
 
 def read_numpyro(groups: Groups, inputs: Inputs) -> Regression:
@@ -34,9 +38,9 @@ def read_numpyro(groups: Groups, inputs: Inputs) -> Regression:
         users = match_design(posterior, inputs.X, replace(inputs, intercept=None), None)
     layout, block = _find_layout(probe, inputs, users[0] if users else None)
     rows = Rows(probe.design(layout), _response(probe, groups, inputs), block)
-    if "trials" in probe.outputs:
-        rows = rows._replace(trials=probe.outputs["trials"][0])
     outcomes = _count_outcomes(program, rows)
+    if outcomes > 1:
+        rows = rows._replace(block=np.arange(len(rows.X)) % outcomes)
     specification = Specification(
         layout,
         Coding.numeric(range(rows.X.shape[1]), named=False),
@@ -44,9 +48,9 @@ def read_numpyro(groups: Groups, inputs: Inputs) -> Regression:
         per_outcome=outcomes > 1,
         response=program.response,
     )
-    moved = _move_coefficients(probe, specification)
+    moved = _move_coefficients(probe, layout)
     rows = rows._replace(offset=_read_rest(probe, specification, rows, moved))
-    specification, rows, posterior = _read_parameters(probe, specification, rows, moved)
+    specification, rows, posterior = read_parameters(probe, specification, rows, moved)
     if users:
         match, X, order = users
         shift = _shift(read_table(X, match.coding).values, rows.X[::outcomes])
@@ -56,7 +60,7 @@ def read_numpyro(groups: Groups, inputs: Inputs) -> Regression:
         specification, order = replace(specification, needs_model=not is_argument), []
 
     computed = [name for name, kind in program.sites.items() if kind == "deterministic"]
-    dependent = [name for name in computed if _depends(probe, layout, name, moved)]
+    dependent = [name for name in computed if _depends(layout, name, moved)]
     # A site may also be computed from the value that the model gave to `deterministic`.
     spared = [str(name) for name in posterior if name not in computed or name in dependent]
     copies = find_derived(posterior, layout, -1, [*spared, *specification.variables])
@@ -125,21 +129,17 @@ def _count_outcomes(program: Program, rows: Rows) -> int:
     is_placed = ((block == np.arange(block.shape[1])) | ~X.any(axis=2)).all()
     if not is_placed or (X[:, :1] != X).any() or rows.block.max() + 1 != block.shape[1]:
         return 1
-    block[:] = np.arange(block.shape[1])
     return block.shape[1]
 
 
-def _move_coefficients(probe: Probe, specification: Specification) -> list[tuple[float, Arrays]]:
-    """The outputs with the coefficients scaled, as a projection may shrink them or flip a sign."""
-    layout, moved = specification.layout, []
-    for factor in 1.0, 0.0, -0.5:
-        values = probe.values | {name: factor * probe.values[name] for name in layout.names}
-        moved.append((factor, probe.program(values, held=layout.names)))
-    return moved
+def _move_coefficients(probe: Probe, layout: Layout) -> list[Arrays]:
+    """The model's outputs with the coefficients and the intercept times each of `FACTORS`."""
+    scaled = ({name: factor * probe.values[name] for name in layout.names} for factor in FACTORS)
+    return [probe.program(probe.values | values, held=layout.names) for values in scaled]
 
 
 def _read_rest(
-    probe: Probe, specification: Specification, rows: Rows, moved: list[tuple[float, Arrays]]
+    probe: Probe, specification: Specification, rows: Rows, moved: list[Arrays]
 ) -> np.ndarray | None:
     """What the linear predictor holds besides the intercept and X beta."""
     posterior, layout = probe.posterior, specification.layout
@@ -149,67 +149,20 @@ def _read_rest(
             "a deterministic site, go on with the value that numpyro.deterministic returns."
         )
     linear = specification.linear_predictor(posterior, rows, checked_draws(posterior))
-    rest = moved[0][1][ETA] - linear
-    slack = 1e-6 * np.ptp(linear) + 1e-12 * abs(moved[0][1][ETA]).max()
-    for factor, outputs in moved[1:]:
+    dense = moved[0][ETA]
+    rest = dense - linear
+    slack = 1e-6 * np.ptp(linear) + 1e-12 * abs(dense).max()
+    for factor, outputs in zip(FACTORS[1:], moved[1:]):
         expected = rest + factor * linear
         # A probability near 1 has lost the digits of its logit.
-        exact = (
-            np.maximum(expected, rest + linear) < 20
-            if specification.family.link == "logit"
-            else True
-        )
-        if not np.all((abs(outputs[ETA] - expected) <= slack) | np.logical_not(exact)):
+        rounded = (specification.family.link == "logit") & (np.maximum(expected, dense) > 20)
+        if not np.all((abs(outputs[ETA] - expected) <= slack) | rounded):
             probe.refuse_nonlinear(layout.coefficients)
     if np.ptp(rest, axis=0).max() <= slack:
         return rest[0] if abs(rest).max() > slack else None
     check_entries(posterior.sizes["chain"] * posterior.sizes["draw"], len(rows.X), "rows", 2)
     eta = probe.program(site_values(posterior), [ETA], layout.names)[ETA]
     return eta - specification.linear_predictor(posterior, rows)
-
-
-def _read_parameters(
-    probe: Probe, specification: Specification, rows: Rows, moved: list[tuple[float, Arrays]]
-) -> tuple[Specification, Rows, xr.Dataset]:
-    """Each is a number or a variable, and sigma may be divided by the roots of fixed weights."""
-    posterior, layout = probe.posterior, specification.layout
-    draws, parameters = checked_draws(posterior), dict[str, str | float]()
-    for role in specification.family.parameters:
-        values = moved[0][1][role]
-        bases: dict[str | None, np.ndarray] = {None: np.ones((1, 1))}
-        for name in scalar_names(posterior, layout.block_dim):
-            if (per_block(posterior, name) > 0).all() and role != "trials":
-                bases[name] = by_row(per_block(posterior, name)[draws], rows)
-        own = f"{specification.response}_{role}"
-        ratios = {name: values / base for name, base in ({own: values[:, :1]} | bases).items()}
-        fixed = {name: r[0] for name, r in ratios.items() if np.allclose(r, r[0], 1e-5, 0)}
-        if not fixed or not all(is_close(values, outputs[role]) for _, outputs in moved):
-            _refuse_distributional(role)
-        if role == "trials":
-            continue
-        equal = [name for name, ratio in fixed.items() if name != own and is_close(ratio, 1, 1e-5)]
-        is_even = np.allclose(values, values[:, :1], 1e-9, 0)
-        if None in fixed and is_even:
-            parameters[role] = float(values[0, 0])
-            continue
-        source = equal[0] if equal else own if is_even else None if None in fixed else [*fixed][-1]
-        if not equal and not is_even:
-            if role != "sigma":
-                _refuse_distributional(role)
-            rows = rows._replace(weights=fixed[source] ** -2.0)
-        if source == own and own not in posterior:
-            column = probe.program(site_values(posterior), [role], layout.names)[role][:, 0].copy()
-            shape = [posterior.sizes[dim] for dim in SAMPLE_DIMS]
-            posterior = posterior.assign({own: (SAMPLE_DIMS, column.reshape(shape))})
-        parameters[role] = source or 1.0
-    return replace(specification, parameters=parameters), rows, posterior
-
-
-def _refuse_distributional(role: str) -> None:
-    raise ValueError(
-        f"Distributional models are not supported: {role} depends on the coefficients, or differs "
-        "between rows in a way that the projection would weigh wrongly."
-    )
 
 
 def _shift(given: np.ndarray, X: np.ndarray) -> list[float] | None:
@@ -243,8 +196,8 @@ def _label(probe: Probe, layout: Layout, X: np.ndarray) -> tuple[Match, bool]:
     return match_coefficients(vectors, coding, layout.coefficients, False), is_argument
 
 
-def _depends(probe: Probe, layout: Layout, name: str, moved: list[tuple[float, Arrays]]) -> bool:
-    dense, *others = (outputs[SITE + name] for _, outputs in moved)
+def _depends(layout: Layout, name: str, moved: list[Arrays]) -> bool:
+    dense, *others = (outputs[SITE + name] for outputs in moved)
     changes = any(not np.array_equal(dense, other, equal_nan=True) for other in others)
     return name not in layout.names and (changes or not np.isfinite(dense).all())
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..design.families import GAUSSIAN, as_family
 from ..design.moments import unstack_statistics
 from ..design.statistics import SufficientStats
 from ..design.tables import TableLike
@@ -32,6 +33,11 @@ def read_regression(groups: Groups, inputs: Inputs) -> Regression:
 def _read_trace(groups: Groups, inputs: Inputs) -> Regression:
     response, posterior = observed_name(groups, inputs.y), groups["posterior"]
     stored = unstack_statistics(groups[STATISTICS])[0] if FIT in groups else None
+    if stored is not None and inputs.family and as_family(inputs.family) is not GAUSSIAN:
+        raise ValueError(
+            f"This trace is of a Gaussian model, so it cannot be {inputs.family!r}. Leave family= "
+            "out, or fit that family with NumPyro, PyMC or Bambi."
+        )
     inputs = complete(inputs, groups)
     if stored is not None and inputs.coefficients is None:
         inputs = replace(inputs, coefficients=read_specification(groups[FIT]).layout.coefficients)
