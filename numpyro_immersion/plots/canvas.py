@@ -83,7 +83,7 @@ def legend_beside(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> Non
 def caption(ax: Axes, label: str, *notes: str) -> None:
     """The x axis's label, and small print under it."""
     ax.set_xlabel(literal(label))
-    letters = int(np.clip(17 * ax.bbox.width / ax.figure.dpi, 40, 90))
+    letters = int(np.clip(17 * ax.bbox.width / ax.figure.dpi, 40, 98))
     ax.annotate(
         literal("\n".join(fill(note, letters) for note in notes if note)),
         (0.5, 0),

@@ -50,7 +50,7 @@ def plot_coefficient(
     table = summary(result, coverage, calibration, var_names=names)
     row, draws = table.iloc[position], reader.draws(names)[..., position].ravel()
 
-    ax, peaks = canvas.axes(ax, 3.8, 6.5), []
+    ax, peaks = canvas.axes(ax), []
     for side in draws[draws < 0], draws[draws > 0]:
         if curve := _density(side, len(draws)):
             ax.fill_between(

@@ -69,6 +69,8 @@ def _read(name: str, result: Any, options: Mapping[str, Any]) -> Estimates:
     selective, note = attrs.get("target") == TARGET, attrs.get("caption", "")
     if selective:
         note = f"{100 * attrs['coverage']:g}% intervals, {attrs['method']}"
+    else:
+        table = table.assign(sd=np.nan)  # a summary's is of the projected draws, not the estimate
     return Estimates(
         name, _complete(table, predictor_names(list(map(str, table.index)))), selective, note
     )

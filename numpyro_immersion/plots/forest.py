@@ -197,7 +197,7 @@ def _print_numbers(
     for row in table.to_dict("records"):
         if not np.isnan(row["inclusion"]):
             canvas.beside(ax, row["y"], 5.5 * size, percent(row["inclusion"]), ha="right", **style)
-        unit = np.fmin(row["upper"] - row["lower"], 4 * row["sd"] or np.nan)
+        unit = np.fmin(row["upper"] - row["lower"], 4 * row["sd"])
         text = interval_text(row["estimate"], row["lower"], row["upper"], unit)
         canvas.beside(ax, row["y"], (1 + 6 * has_inclusion) * size, text, **style)
 
