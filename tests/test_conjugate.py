@@ -88,9 +88,9 @@ def test_statistics_give_the_same_draws_and_table(diabetes, diabetes_dense, diab
     trace = ni.sample_conjugate(pooled, draws=200, chains=2)
     np.testing.assert_allclose(trace.posterior["beta"], diabetes_dense.posterior["beta"], atol=1e-8)
     for result in ni.immerse(trace, pooled), ni.immerse(trace), ni.immerse(trace, X):
-        np.testing.assert_allclose(
-            ni.summary(result).astype(float), ni.summary(diabetes_sparse).astype(float), atol=1e-4
-        )
+        # R-hat ranks the two middle draws' distances from their median, which only rounding parts.
+        tables = (ni.summary(r).drop(columns="r_hat") for r in (result, diabetes_sparse))
+        np.testing.assert_allclose(*(table.astype(float) for table in tables), atol=1e-4)
 
 
 def test_nearly_collinear_float32_data_is_solved_in_double_precision(rng):
@@ -108,3 +108,12 @@ def test_the_seed_sets_the_draws(small):
     first, again, other = (ni.sample_conjugate(*small, seed=s).posterior for s in (1, 1, 2))
     assert first.equals(again)
     assert not first.equals(other)
+
+
+@pytest.mark.parametrize("rows", [442, 9])
+def test_a_seeds_draws_do_not_depend_on_the_order_or_signs_of_columns(diabetes, rows):
+    X, y = diabetes[0][:rows], diabetes[1][:rows]
+    first, second = (
+        flat_draws(ni.sample_conjugate(x, y, draws=9), "beta") for x in (X, -X.iloc[:, ::-1])
+    )
+    np.testing.assert_allclose(first, -second[:, ::-1], rtol=1e-5)

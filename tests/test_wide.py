@@ -77,3 +77,15 @@ def test_other_maps_and_rules(wide, analyse, options):
     table = analyse(*wide, **options)
     assert table["selected"].iloc[:3].all()
     assert table["selected"].mean() < 0.25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nearly_tied_binary_columns(analyse, seed):
+    """Like chemical fingerprints, on which the splitting alone cycles under a concave penalty."""
+    rng = np.random.default_rng(seed)
+    X = (rng.random((N, 6)) < 0.3).repeat(P // 6, axis=1)
+    for j in range(P):
+        X[[j % (P // 6), P // 6 + j // 2], j] ^= True
+    table = analyse(X, 3.0 * X[:, 0] + rng.exponential(size=N), penalty="mcp")
+    assert np.isfinite(table.astype(float)).all(axis=None)
+    assert table["inclusion"].iloc[: P // 6].sum() >= 1

@@ -42,8 +42,8 @@ def inclusion_path(
         chosen = np.r_[
             reader.record["lam"].values.ravel(), reader.record["lam_inclusion"].values.ravel()
         ]
-        top = 1.5 * max(*map(largest_useful_lam, projectors, means), *chosen) or 1.0
-        least = chosen[chosen > 0].min(initial=top / 10)
+        useful = max(map(largest_useful_lam, projectors, means)) or 1.0
+        top, least = 1.5 * max(useful, *chosen), chosen[chosen > 0].min(initial=useful / 10)
         lams = np.geomspace(top, least / (2 if reader.is_wide else 5), lams).tolist()
     grid = read_grid(lams)
 

@@ -182,10 +182,14 @@ def _normal(
 ) -> _Normal:
     """The normal law with mean A^-1 covariance and variance A^-1 / weight, for A = C + ridge I."""
     noise = rng.standard_normal((total, geometry.size))
+    # Ordered and signed by the data, so that a seed's draws do not depend on how X is laid out.
+    order = np.argsort(covariance**2 / (geometry.diagonal + ridge), kind="stable")
+    rank, sign = order.argsort(), np.where(covariance < 0, -1.0, 1.0)
     if not geometry.factored:
-        upper = cholesky(geometry.matrix + ridge * np.eye(geometry.size))
-        root = solve_triangular(upper, np.eye(geometry.size) / np.sqrt(weight))
-        return _Normal(cho_solve((upper, False), covariance), noise @ root.T)
+        upper = cholesky(geometry.submatrices(order) + ridge * np.eye(geometry.size))
+        root = solve_triangular(upper, np.diag(sign[order] / np.sqrt(weight)))[rank]
+        return _Normal(cho_solve((upper, False), covariance[order])[rank], noise @ root.T)
+    noise = noise.take(rank, axis=1) * sign
     # In O(n^2 p): outside the span of the rows, the posterior is the prior.
     values, vectors = geometry.row_space
     basis = (vectors / np.sqrt(values)).T @ geometry.matrix

@@ -19,13 +19,16 @@ WORKING_ENTRIES = 2**21
 
 
 def refine(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) -> np.ndarray:
-    """Lower each draw's objective until it is least on the draw's own, shrinking, support."""
+    """Lower each draw's objective until it is least on the draw's own support."""
     u = u.copy()
-    pending = np.flatnonzero(u.any(axis=1))
+    pending = np.arange(len(u))
+    if rule.concavity:
+        u = _admit(rule, geometry, batch, u)
     for _ in range(MOST_STEPS):
+        pending = pending[u[pending].any(axis=1)]
         if not pending.size:
             break
-        widest = max(np.count_nonzero(u[pending], axis=1).max(), 1)
+        widest = np.count_nonzero(u[pending], axis=1).max()
         entries = widest * max(widest, len(geometry.matrix) if geometry.factored else 0)
         parts = min(len(pending), 1 + len(pending) * entries // WORKING_ENTRIES)
         unsettled = []
@@ -33,12 +36,31 @@ def refine(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) ->
             before = u[rows]
             u[rows] = after = _step(rule, geometry, batch.take(rows), before)
             changed = (after == 0) != (before == 0)
-            if geometry.groups is not None:
-                # A norm is not quadratic, so one step does not reach the least point.
+            if geometry.groups is not None or rule.concavity:
+                # These are not quadratic, so one step does not reach the least point.
                 changed |= abs(after - before) > 1e-4 * geometry.magnitude(before)
-            unsettled.append(rows[changed.any(axis=1) & after.any(axis=1)])
+            moving = changed.any(axis=1)
+            if rule.concavity:
+                settled = rows[~moving]
+                u[settled] = _admit(rule, geometry, batch.take(settled), u[settled])
+                moving |= (u[rows] != after).any(axis=1)
+            unsettled.append(rows[moving])
         pending = np.concatenate(unsettled)
     return u
+
+
+def _admit(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) -> np.ndarray:
+    """Bring in the zero whose gradient most exceeds its threshold, by a step that must descend.
+
+    Under a concave penalty the splitting can cycle, and so cannot be relied on to do it.
+    """
+    gradient = geometry.times(u - batch.theta)
+    pull, threshold = geometry.magnitude(gradient), rule.slope(0 * u, *batch.parameters)
+    excess = np.where(geometry.magnitude(u) == 0, pull - (1 + 1e-9) * threshold, 0)
+    enters = (excess > 0) & (excess == excess.max(axis=1, keepdims=True))
+    enters &= geometry.membership == geometry.membership[enters.argmax(axis=1), None]
+    stiffness = np.where(enters, pull * geometry.group_sum(geometry.diagonal), 1)
+    return np.where(enters, -gradient * excess / stiffness, u)
 
 
 def _step(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) -> np.ndarray:
