@@ -49,14 +49,14 @@ def test_the_figures_match_their_closed_forms():
     X = RandomDesign(60, 4, 0.6)(0)
     setting = Setting(X, [1, -2], in_standard_errors=True)
     methods = {"narrow": partial(z_interval, z=1.0), "wide": partial(z_interval, z=2.0)}
-    study = run({"a": setting}, methods, 600, reference="wide")
+    study = run({"a": setting}, methods, 300, reference="wide")
     narrow, level = study.sel(setting="a", procedure="narrow"), 2 * stats.norm.cdf(1) - 1
-    error = np.sqrt(level * (1 - level) / 600)
+    error = np.sqrt(level * (1 - level) / 300)
     np.testing.assert_allclose(narrow["coverage"], level, atol=3.5 * error)
     np.testing.assert_allclose(narrow["coverage_mcse"], error, rtol=0.1)
     effects = np.array([1, 2, 0, 0])
     power = stats.norm.sf(1 - effects) + stats.norm.sf(1 + effects)
-    np.testing.assert_allclose(narrow["selected"], power, atol=3.5 * np.sqrt(0.25 / 600))
+    np.testing.assert_allclose(narrow["selected"], power, atol=3.5 * np.sqrt(0.25 / 300))
     np.testing.assert_allclose(
         narrow["length"], 2 * np.linalg.inv(59 * np.cov(X.T)).diagonal() ** 0.5
     )

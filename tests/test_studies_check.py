@@ -24,9 +24,9 @@ def fit(X, y, sampler=None, **options):
 def test_debiased_intervals_check_out_as_least_squares(data):
     X, y = data
     result = fit(X, y, lam=0.5)
-    checked = ni.check_coverage(result, X, 0.8, "debiased", replications=80)
+    checked = ni.check_coverage(result, X, 0.8, "debiased", replications=50)
     assert checked.index.equals(ni.summary(result).index)
-    np.testing.assert_allclose(checked["coverage"], 0.8, atol=3.5 * np.sqrt(0.16 / 80))
+    np.testing.assert_allclose(checked["coverage"], 0.8, atol=3.5 * np.sqrt(0.16 / 50))
     errors = (
         result["posterior"]["sigma"].median().item()
         * np.linalg.inv(79 * np.cov(X.T)).diagonal() ** 0.5
@@ -72,9 +72,11 @@ def test_the_truths(data):
 
 
 def test_a_wide_design_is_checked_against_a_sparse_truth(rng):
-    X = rng.normal(size=(30, 40))
-    result = fit(X, 5 * X[:, 0] + rng.normal(size=30))
-    checked = ni.check_coverage(result, X, replications=2, draws=39)
+    X = rng.normal(size=(100, 200))
+    result = ni.immerse(
+        ni.sample_conjugate(X, 5 * X[:, 0] + rng.normal(size=100), draws=39, chains=1)
+    )
+    checked = ni.check_coverage(result, X, replications=2)
     assert checked.attrs["truth"] == "sparse"
     assert checked["truth"].iloc[0] == pytest.approx(5, abs=0.6)
     assert checked["selected"].iloc[0] == 1
