@@ -2,6 +2,7 @@ from collections import Counter
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import signal
 
@@ -18,6 +19,11 @@ def test_the_table_has_the_documented_columns_and_caption(diabetes_sparse):
     theirs = az.summary(diabetes_sparse, var_names=["beta"], round_to="none")
     np.testing.assert_allclose(table[["mean", "sd"]], theirs[["mean", "sd"]].astype(float))
     assert table.index.equals(theirs.index)
+
+
+def test_a_narrow_terminal_still_shows_the_interval(diabetes_sparse):
+    with pd.option_context("display.max_columns", 4):
+        assert {"lower", "upper"} <= set(repr(ni.summary(diabetes_sparse)).split())
 
 
 def test_names_stay_text_in_html(diabetes, analyse):

@@ -58,9 +58,7 @@ def main():
         start = time.perf_counter()
         immersion(*simulated(200, 10_000, 0.7))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(
-            f"\n200 x 10,000, 4,000 draws: {time.perf_counter() - start:.0f} s, {peak:.1f} GB"
-        )
+        print(f"\n200 x 10,000, 4,000 draws: {time.perf_counter() - start:.0f} s, {peak:.1f} GB")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from _shared import SELECTION, SIGNALS, cell, run, selection, show, worst
 
 from numpyro_immersion.studies import Pipeline, RandomDesign, Setting
 
-DRAWS = 199
+DRAWS = 119
 
 
 def main():

@@ -53,19 +53,27 @@ def horseshoe(
 
     Parameters
     ----------
-    X, y : the predictors and the response, or `SufficientStats` in place of both
-    draws, chains, seed : the draws kept from each chain; chains run side by side
-    warmup : the draws discarded from each; by default 250, or 1000 for NUTS
-    sampler : "gibbs" or "nuts"
-    intercept : whether there is one; its prior is flat
-    standardize : whether the prior is for columns scaled to unit variance. Results are always in
-        the units of X.
-    global_scale : the width of the half-Cauchy prior on `tau`. To expect s coefficients that
-        matter, use s / ((p - s) sqrt(n)).
+    X, y
+        The predictors and the response, or `SufficientStats` in place of both.
+    draws, chains, seed
+        The draws kept from each chain; chains run side by side.
+    warmup
+        The draws discarded from each; by default 250, or 1000 for NUTS.
+    sampler
+        "gibbs" or "nuts".
+    intercept
+        Whether there is one; its prior is flat.
+    standardize
+        Whether the prior is for columns scaled to unit variance. Results are always in the units of
+        X.
+    global_scale
+        The width of the half-Cauchy prior on `tau`. To expect s coefficients that matter, use s /
+        ((p - s) sqrt(n)).
 
     Returns
     -------
-    A trace with `beta` along `feature`, `intercept`, `sigma` and `tau`.
+    trace
+        A trace with `beta` along `feature`, `intercept`, `sigma` and `tau`.
     """
     data = read_data(X, y)
     prior = horseshoe_prior(_shape(data), global_scale)
@@ -116,12 +124,14 @@ def bayesian_lasso(
 
     Parameters
     ----------
-    rate : Park & Casella's lambda. By default it is sampled, and the trace has it as `rate`. A
-        number fixes it. "empirical" fixes it at the maximum of its marginal likelihood, which a
-        first run finds; `trace.fit.attrs` then has that `rate`, and its 95% likelihood-ratio
-        interval as `rate_lower` and `rate_upper`.
-    rate_prior : the shape and inverse scale of the gamma prior on rate^2. For a prior that was
-        stated for columns of unit length, divide the inverse scale by n.
+    rate
+        Park & Casella's lambda. By default it is sampled, and the trace has it as `rate`. A number
+        fixes it. "empirical" fixes it at the maximum of its marginal likelihood, which a first run
+        finds; `trace.fit.attrs` then has that `rate`, and its 95% likelihood-ratio interval as
+        `rate_lower` and `rate_upper`.
+    rate_prior
+        The shape and inverse scale of the gamma prior on rate^2. For a prior that was stated for
+        columns of unit length, divide the inverse scale by n.
     """
     data = read_data(X, y)
     run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)

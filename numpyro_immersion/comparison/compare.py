@@ -51,8 +51,10 @@ def compare(
 
     Parameters
     ----------
-    X, y : the predictors and the response
-    methods : names, or a dict from labels of your choice to any of
+    X, y
+        The predictors and the response.
+    methods
+        Names, or a dict from labels of your choice to any of:
 
         - a name: "immersion", or "immersion_mcp" and so on for each penalty; "horseshoe",
           "regularised_horseshoe", "bayesian_lasso", "bootstrap_lasso", "least_squares";
@@ -64,15 +66,20 @@ def compare(
 
         By default: immersion, the horseshoe, the Bayesian lasso, the bootstrap lasso and, where
         there are rows enough, least squares.
-    coverage : of the intervals
-    folds : the number of random folds, or each row's fold, or None to hold nothing out. Each
-        method is fitted afresh to each training set, its tuning included.
-    draws : the draws or resamples of each named method, over all its chains
-    seed : for the folds and the named methods
+    coverage
+        Of the intervals.
+    folds
+        The number of random folds, or each row's fold, or None to hold nothing out. Each method is
+        fitted afresh to each training set, its tuning included.
+    draws
+        The draws or resamples of each named method, over all its chains.
+    seed
+        For the folds and the named methods.
 
     Returns
     -------
-    A `Comparison`, with the data frames `coefficients` and `methods`.
+    Comparison
+        It has the data frames `coefficients` and `methods`.
     """
     check_coverage(coverage)
     table = read_table(X)

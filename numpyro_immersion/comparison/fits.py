@@ -36,10 +36,13 @@ class Fit(ABC):
 
     Attributes
     ----------
-    result : what the method itself returned: a trace, or a table from `selective.intervals`
-    table : a row for each feature, with `estimate`, `lower`, `upper`, `length`, `inclusion`,
-        `selected` and `target`
-    r_hat : the worst R-hat of its draws; NaN if it has none
+    result
+        What the method itself returned: a trace, or a table from `selective.intervals`.
+    table
+        A row for each feature, with `estimate`, `lower`, `upper`, `length`, `inclusion`, `selected`
+        and `target`.
+    r_hat
+        The worst R-hat of its draws; NaN if it has none.
     """
 
     result: Any

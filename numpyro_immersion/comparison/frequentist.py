@@ -80,12 +80,17 @@ def bootstrap_lasso(
 
     Parameters
     ----------
-    X, y : the predictors and the response. A factor is selected as a whole.
-    draws, chains, seed : there are draws * chains independent resamples
-    lam, folds, standardize : as in `immerse`; "auto" means "cp"
-    threshold : coefficients under this many times sigma / sqrt(n), on columns of unit variance,
-        are set to zero. By default sqrt(log(n)); 0 gives the plain residual bootstrap.
-    intercept : whether there is one; it is never penalised
+    X, y
+        The predictors and the response. A factor is selected as a whole.
+    draws, chains, seed
+        There are draws * chains independent resamples.
+    lam, folds, standardize
+        As in `immerse`; "auto" means "cp".
+    threshold
+        Coefficients under this many times sigma / sqrt(n), on columns of unit variance, are set to
+        zero. By default sqrt(log(n)); 0 gives the plain residual bootstrap.
+    intercept
+        Whether there is one; it is never penalised.
     """
     rule, (statistics, table, y) = read_lam(lam), read_data(X, y)
     if table is None:

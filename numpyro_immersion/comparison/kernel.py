@@ -48,8 +48,9 @@ class BlockedGibbs(MCMCKernel):
 
     Parameters
     ----------
-    model : `horseshoe_model`, `regularised_horseshoe_model` or `bayesian_lasso_model`. Pass its
-        options to `MCMC.run`, after X and y.
+    model
+        `horseshoe_model`, `regularised_horseshoe_model` or `bayesian_lasso_model`. Pass its options
+        to `MCMC.run`, after X and y.
 
     Examples
     --------

@@ -19,24 +19,30 @@ class Comparison:
 
     Attributes
     ----------
-    coefficients : a row for each `method` and `feature` (the index), with
+    coefficients
+        A row for each `method` and `feature` (the index), with:
 
         - `estimate`, `lower`, `upper`, `length`
         - `inclusion`: its probability; NaN for a method that has none
         - `selected`: the method's own choice; without one, whether the interval excludes zero
         - `target`: whether the interval is for the coefficient in the "full model" or in the
           "selected model". In the second case a predictor that was left out has no interval.
-    methods : a row for each method, with
+    methods
+        A row for each method, with:
 
         - `size`, `mean_length`, `target`: the predictors selected, and the intervals there are
         - `mse`, `log_score`: means over held-out rows; NaN for a trace that was already fitted
         - `mse_diff`, `log_score_diff`: the distance from the best method on the same rows
         - a standard error, `..._se`, for each of those four
         - `seconds`: for the fit to all rows, with any compiling; `r_hat`: the worst of its draws
-    results : by method, the trace or the table of selective intervals
-    coverage : what the intervals aim for
-    folds : how many there were; 0 if no rows were held out
-    notes : the warnings that the methods gave
+    results
+        By method, the trace or the table of selective intervals.
+    coverage
+        What the intervals aim for.
+    folds
+        How many there were; 0 if no rows were held out.
+    notes
+        The warnings that the methods gave.
     """
 
     coefficients: pd.DataFrame

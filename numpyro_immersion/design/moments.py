@@ -25,13 +25,19 @@ class SufficientStats:
 
     Attributes
     ----------
-    n : the number of rows
-    weight : the sum of their weights; n without weights
-    mean : the means of the p predictors and, last, of the response
-    matrix : their centred cross-products; or, if `factored`, a root R of them (R'R), which is
-        what is kept when there are no more rows than columns
-    coding : the predictors' names, and how factors were coded
-    folds : the statistics of each cross-validation fold, if they were asked for
+    n
+        The number of rows.
+    weight
+        The sum of their weights; n without weights.
+    mean
+        The means of the p predictors and, last, of the response.
+    matrix
+        Their centred cross-products; or, if `factored`, a root R of them (R'R), which is what is
+        kept when there are no more rows than columns.
+    coding
+        The predictors' names, and how factors were coded.
+    folds
+        The statistics of each cross-validation fold, if they were asked for.
     """
 
     n: int

@@ -163,7 +163,8 @@ def _read_sparse(X: Any) -> Any:
 
 
 def _declared_orders(X: TableLike) -> dict[str, list[str]]:
-    frame, orders = as_frame(X), {}
+    frame = as_frame(X)
+    orders: dict[str, list[str]] = {}
     assert frame is not None
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):

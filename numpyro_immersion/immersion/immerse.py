@@ -63,43 +63,65 @@ def immerse(
 
     Parameters
     ----------
-    trace : an ArviZ trace, a NumPyro `MCMC` object or a dict of samples. It is never changed.
-    X : the predictors, or their `SufficientStats`. By default, those that the trace holds.
-    y : the response, or its name in `observed_data`. By default, the trace's only observed
+    trace
+        An ArviZ trace, a NumPyro `MCMC` object or a dict of samples. It is never changed.
+    X
+        The predictors, or their `SufficientStats`. By default, those that the trace holds.
+    y
+        The response, or its name in `observed_data`. By default, the trace's only observed
         variable. X is checked against it.
-    coefficients : the variable, or the variables in the order of X's columns. By default they
-        are found by names and shapes.
-    intercept : its variable, or False for none. It is never penalised.
-    penalty : a name, an object from `penalties`, or a function of a draw and the Gram matrix
-    lam : a number (twice glmnet's lambda), "cp", "bic", "universal", "cv" or "cv-1se". "auto"
-        uses Cp for draws and intervals, and the universal value for inclusion.
-    standardize : whether lam acts on columns scaled to unit variance. Results are always in the
-        units of X.
-    keep : predictors that are never penalised
-    groups : predictors that enter or leave together: lists of names, a dict of such lists, or a
-        label for each column. A factor is a group by default; False separates all columns.
-    penalty_factor : a multiplier of lam for each predictor, as a sequence or a dict
-    heredity : whether an interaction `a:b` brings `a` and `b` into the model with it
-    family : "gaussian", "student_t", "bernoulli", "binomial", "poisson" or "negative_binomial".
-        It may be left out where the trace shows it.
-    family_parameters : the variable or the value of "sigma", "nu" or "alpha", if not so named
-    weights, offset, trials : for each row, as in the fitted model. `offset` may also have a value
-        for each draw and row, which is how to supply random effects.
-    index : each row's group, when there is a coefficient vector for each group
-    model : the fitted Bambi model or NumPyro model function, which supplies X, y, the family,
-        the terms and any offset or random effects. An `MCMC` object brings its own.
-    model_args, model_kwargs : the arguments with which a NumPyro model was fitted
-    folds, seed : for cross-validation, the number of random folds or each row's fold. The seed
-        also drives `posterior_predictive`.
-    lam_grid : the values among which a rule chooses
-    log_likelihood, posterior_predictive : whether to compute these groups for the sparse model.
-        By default, if the trace had them.
-    max_iter : the most iterations for a draw; one that has not converged raises an error
-    progressbar : whether a long run shows one
+    coefficients
+        The variable, or the variables in the order of X's columns. By default they are found by
+        names and shapes.
+    intercept
+        Its variable, or False for none. It is never penalised.
+    penalty
+        A name, an object from `penalties`, or a function of a draw and the Gram matrix.
+    lam
+        A number (twice glmnet's lambda), "cp", "bic", "universal", "cv" or "cv-1se". "auto" uses Cp
+        for draws and intervals, and the universal value for inclusion.
+    standardize
+        Whether lam acts on columns scaled to unit variance. Results are always in the units of X.
+    keep
+        Predictors that are never penalised.
+    groups
+        Predictors that enter or leave together: lists of names, a dict of such lists, or a label
+        for each column. A factor is a group by default; False separates all columns.
+    penalty_factor
+        A multiplier of lam for each predictor, as a sequence or a dict.
+    heredity
+        Whether an interaction `a:b` brings `a` and `b` into the model with it.
+    family
+        "gaussian", "student_t", "bernoulli", "binomial", "poisson" or "negative_binomial". It may
+        be left out where the trace shows it.
+    family_parameters
+        The variable or the value of "sigma", "nu" or "alpha", if not so named.
+    weights, offset, trials
+        For each row, as in the fitted model. `offset` may also have a value for each draw and row,
+        which is how to supply random effects.
+    index
+        Each row's group, when there is a coefficient vector for each group.
+    model
+        The fitted Bambi model or NumPyro model function, which supplies X, y, the family, the terms
+        and any offset or random effects. An `MCMC` object brings its own.
+    model_args, model_kwargs
+        The arguments with which a NumPyro model was fitted.
+    folds, seed
+        For cross-validation, the number of random folds or each row's fold. The seed also drives
+        `posterior_predictive`.
+    lam_grid
+        The values among which a rule chooses.
+    log_likelihood, posterior_predictive
+        Whether to compute these groups for the sparse model. By default, if the trace had them.
+    max_iter
+        The most iterations for a draw; one that has not converged raises an error.
+    progressbar
+        Whether a long run shows one.
 
     Returns
     -------
-    A new trace of the same kind, whose `posterior` holds the projected draws.
+    trace
+        A new trace of the same kind, whose `posterior` holds the projected draws.
     """
     rule, grid = read_lam(lam), None if lam_grid is None else read_grid(lam_grid)
     mapping, source = as_map(penalty), unpack(trace)

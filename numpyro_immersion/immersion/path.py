@@ -25,9 +25,12 @@ def inclusion_path(
 
     Parameters
     ----------
-    result : a result of `immerse`; its dense draws are projected again
-    lams : the values, or how many to spread from the empty model to well below the chosen lam
-    penalty : the map, if it was one of your own
+    result
+        A result of `immerse`; its dense draws are projected again.
+    lams
+        The values, or how many to spread from the empty model to well below the chosen lam.
+    penalty
+        The map, if it was one of your own.
     """
     reader = Result(result)
     recipe, blocks = restore_recipe(reader, penalty)

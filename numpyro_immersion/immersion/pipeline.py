@@ -42,7 +42,14 @@ class Outcome:
 
 def progress_bar(total: int, show: bool) -> tqdm:
     """A bar that appears only once a run has proved to be long."""
-    return tqdm(total=total, desc="Projecting", unit="draw", delay=PROGRESS_DELAY, leave=False, disable=not show)
+    return tqdm(
+        total=total,
+        desc="Projecting",
+        unit="draw",
+        delay=PROGRESS_DELAY,
+        leave=False,
+        disable=not show,
+    )
 
 
 def chunks(draws: int, p: int) -> Iterator[slice]:

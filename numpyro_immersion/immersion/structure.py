@@ -118,7 +118,8 @@ def _read_groups(columns: _Columns, given: Any, terms: np.ndarray) -> np.ndarray
     sets = list(given.values()) if isinstance(given, Mapping) else list(given)
     if not isinstance(given, Mapping) and not any(np.ndim(entry) for entry in sets):
         return columns.spread(sets, "groups").astype(str).astype(object)
-    result, seen = terms.copy(), set()
+    result = terms.copy()
+    seen: set[int] = set()
     for number, members in enumerate(sets):
         found = columns.find(members, "groups")
         if twice := seen.intersection(found):

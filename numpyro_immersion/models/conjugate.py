@@ -27,6 +27,7 @@ class NoisePrior(dist.Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         if not (self.b1 > 0 and self.b2 > 0):
+            # NumPyro's initialisers catch this type, and start from a uniform draw instead.
             raise NotImplementedError("An improper prior has no draws: set b1 and b2 above 0.")
         return dist.Gamma(self.b1, self.b2).sample(key, sample_shape) ** -0.5
 
@@ -65,10 +66,13 @@ def conjugate_model(
 
     Parameters
     ----------
-    intercept : whether there is one; its prior is flat
-    prior_precision : if positive, beta ~ Normal(0, sigma / sqrt(prior_precision)) in the units of
-        X, which is the prior of Pal & Ghosal
-    b1, b2 : the shape and rate of the gamma prior on 1 / sigma^2
+    intercept
+        Whether there is one; its prior is flat.
+    prior_precision
+        If positive, beta ~ Normal(0, sigma / sqrt(prior_precision)) in the units of X, which is the
+        prior of Pal & Ghosal.
+    b1, b2
+        The shape and rate of the gamma prior on 1 / sigma^2.
     """
     check_prior(prior_precision, b1, b2)
     X, y = model_data(X, y)

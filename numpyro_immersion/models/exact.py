@@ -57,19 +57,26 @@ def sample_conjugate(
 
     Parameters
     ----------
-    X, y : the predictors and the response, or `SufficientStats` in place of both. Text and
-        categorical columns are dummy-coded. A single column of ones is taken as the intercept.
-    draws, chains, seed : the draws are independent; chains only give the trace its usual shape
-    intercept, prior_precision, b1, b2 : as in `conjugate_model`
-    weights : row i has variance sigma^2 / weights[i]
-    robust : whether to give the draws a sandwich covariance (HC3) in place of the model's, so that
+    X, y
+        The predictors and the response, or `SufficientStats` in place of both. Text and categorical
+        columns are dummy-coded. A single column of ones is taken as the intercept.
+    draws, chains, seed
+        The draws are independent; chains only give the trace its usual shape.
+    intercept, prior_precision, b1, b2
+        As in `conjugate_model`.
+    weights
+        Row i has variance sigma^2 / weights[i].
+    robust
+        Whether to give the draws a sandwich covariance (HC3) in place of the model's, so that
         intervals hold when the noise varies from row to row. It needs the rows, more of them than
         predictors, and the flat prior.
-    log_likelihood : whether to store the pointwise log likelihood, for `arviz.loo`
+    log_likelihood
+        Whether to store the pointwise log likelihood, for `arviz.loo`.
 
     Returns
     -------
-    A trace with `beta` along `feature`, `intercept` and `sigma`.
+    trace
+        A trace with `beta` along `feature`, `intercept` and `sigma`.
     """
     check_prior(prior_precision, b1, b2)
     if robust and (isinstance(X, SufficientStats) or prior_precision or b1 or b2):

@@ -39,10 +39,14 @@ def plot_coefficient(
 
     Parameters
     ----------
-    result : a result of `immerse`, or a trace from `sample_conjugate` or `baselines`
-    coefficient : its label (`"beta[bmi]"`), predictor (`"bmi"`) or position
-    coverage, calibration : of the interval, as in `summary`
-    ax : by default, that of a new figure
+    result
+        A result of `immerse`, or a trace from `sample_conjugate` or `baselines`.
+    coefficient
+        Its label (`"beta[bmi]"`), predictor (`"bmi"`) or position.
+    coverage, calibration
+        Of the interval, as in `summary`.
+    ax
+        By default, that of a new figure.
     """
     reader = Result(result, immersed=False)
     names = reader.layout.names

@@ -48,17 +48,23 @@ def plot_forest(
 
     Parameters
     ----------
-    results : a result, a table from `summary` or `selective.intervals`, a dict or list of those,
-        or what `compare` returns
-    coverage, calibration, var_names, filter_vars : as in `summary`. Tables and comparisons keep
-        the intervals that they have.
-    subset : the coefficients to show, in this order
-    top : without a subset, the most rows; None for all. The most often selected are kept.
-    scale : the axis is in the coefficients' own "units", in the effect of one "sd" of each
-        predictor, or scaled for each "row". "auto" takes the first on which all can be read. The
-        printed numbers are always in the coefficients' units.
-    limits : the ends of the axis
-    ax : by default, that of a new figure of a fitting size
+    results
+        A result, a table from `summary` or `selective.intervals`, a dict or list of those, or what
+        `compare` returns.
+    coverage, calibration, var_names, filter_vars
+        As in `summary`. Tables and comparisons keep the intervals that they have.
+    subset
+        The coefficients to show, in this order.
+    top
+        Without a subset, the most rows; None for all. The most often selected are kept.
+    scale
+        The axis is in the coefficients' own "units", in the effect of one "sd" of each predictor,
+        or scaled for each "row". "auto" takes the first on which all can be read. The printed
+        numbers are always in the coefficients' units.
+    limits
+        The ends of the axis.
+    ax
+        By default, that of a new figure of a fitting size.
     """
     if scale not in ("auto", *SCALES):
         raise ValueError(f"scale must be one of {listing(['auto', *SCALES])}; got {scale!r}.")

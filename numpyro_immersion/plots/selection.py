@@ -46,10 +46,14 @@ def plot_inclusion(
 
     Parameters
     ----------
-    result : a result of `immerse`
-    top : the most bars; None for all
-    var_names, filter_vars : as in `summary`
-    ax : by default, that of a new figure of a fitting size
+    result
+        A result of `immerse`.
+    top
+        The most bars; None for all.
+    var_names, filter_vars
+        As in `summary`.
+    ax
+        By default, that of a new figure of a fitting size.
     """
     table = ranked_inclusion(result, var_names, filter_vars)
     shown = table.iloc[canvas.most_relevant(np.arange(len(table)), top)]
@@ -83,11 +87,16 @@ def plot_models(
 
     Parameters
     ----------
-    result : a result of `immerse`
-    models : how many to show
-    top : the most rows; None for all. Coefficients on which these models differ are kept first.
-    var_names, filter_vars : as in `summary`
-    ax : by default, that of a new figure of a fitting size
+    result
+        A result of `immerse`.
+    models
+        How many to show.
+    top
+        The most rows; None for all. Coefficients on which these models differ are kept first.
+    var_names, filter_vars
+        As in `summary`.
+    ax
+        By default, that of a new figure of a fitting size.
     """
     if not (isinstance(models, int | np.integer) and 1 <= models <= MOST_MODELS):
         raise ValueError(f"models must be a whole number from 1 to {MOST_MODELS}; got {models!r}.")

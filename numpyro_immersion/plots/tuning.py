@@ -36,10 +36,14 @@ def plot_path(
 
     Parameters
     ----------
-    result : a result of `immerse`
-    lams : as in `inclusion_path`; or what that returned, which saves projecting again
-    top : how many of the most probable coefficients get a colour and a name; the rest are grey
-    ax : by default, that of a new figure
+    result
+        A result of `immerse`.
+    lams
+        As in `inclusion_path`; or what that returned, which saves projecting again.
+    top
+        How many of the most probable coefficients get a colour and a name; the rest are grey.
+    ax
+        By default, that of a new figure.
     """
     reader, table = Result(result), ranked_inclusion(result, None, None)
     named = canvas.most_relevant(np.arange(len(table)), top)
@@ -70,8 +74,10 @@ def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
 
     Parameters
     ----------
-    result : a result of `immerse` whose lam was "auto", "cp", "bic", "cv" or "cv-1se"
-    ax : by default, that of a new figure
+    result
+        A result of `immerse` whose lam was "auto", "cp", "bic", "cv" or "cv-1se".
+    ax
+        By default, that of a new figure.
     """
     reader = Result(result)
     record, rule = reader.record, reader.settings["lam"]

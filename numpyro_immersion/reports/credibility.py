@@ -27,9 +27,11 @@ def credibility_level(coverage: ArrayLike, lambda0: ArrayLike) -> np.ndarray | f
 
     Parameters
     ----------
-    coverage : the frequentist coverage wanted
-    lambda0 : lam sqrt(n) / (sigma sqrt(c_j)), where c_j is the predictor's variance on the scale
-        that lam acts on. The two arguments broadcast.
+    coverage
+        The frequentist coverage wanted.
+    lambda0
+        lam sqrt(n) / (sigma sqrt(c_j)), where c_j is the predictor's variance on the scale that lam
+        acts on. The two arguments broadcast.
     """
     check_coverage(coverage)
     bias, alpha = half_penalty(lambda0), 1 - np.asarray(coverage, float)

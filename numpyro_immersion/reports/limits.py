@@ -80,17 +80,26 @@ def limiting_coverage(
 
     Parameters
     ----------
-    credibility : the posterior probability of the ball
-    lambda0 : the limit of lam sqrt(n)
-    signs : the sign of the true coefficient (1, 0 or -1), or of each
-    gram : the limit of X'X / n, on the scale that lam acts on: c_j for one sign, and a matrix for
+    credibility
+        The posterior probability of the ball.
+    lambda0
+        The limit of lam sqrt(n).
+    signs
+        The sign of the true coefficient (1, 0 or -1), or of each.
+    gram
+        The limit of X'X / n, on the scale that lam acts on: c_j for one sign, and a matrix for
         several. By default, the identity.
-    sigma : the noise's standard deviation
-    lower_bound : give the paper's bound, which counts a truth on the ball's edge as a miss. For
-        one zero coefficient that is psi_0; for a non-zero one, bound and limit are both psi.
-    calibration : "none", or "general" for the ball that holds this share of the dense draws
-    norm, subset : as in `credible_region` with `standardize=False`; `subset` takes positions
-    replications, draws, seed : the number of simulated data sets, and of draws for each
+    sigma
+        The noise's standard deviation.
+    lower_bound
+        Give the paper's bound, which counts a truth on the ball's edge as a miss. For one zero
+        coefficient that is psi_0; for a non-zero one, bound and limit are both psi.
+    calibration
+        "none", or "general" for the ball that holds this share of the dense draws.
+    norm, subset
+        As in `credible_region` with `standardize=False`; `subset` takes positions.
+    replications, draws, seed
+        The number of simulated data sets, and of draws for each.
     """
     check_coverage(credibility, "credibility")
     bias, signs = half_penalty(lambda0), np.sign(np.asarray(signs, float))

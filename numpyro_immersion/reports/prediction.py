@@ -32,15 +32,21 @@ def predict(
 
     Parameters
     ----------
-    result : a result of `immerse`, or a trace from `sample_conjugate` or `baselines`
-    X_new : new rows, in the form of the X that was given to `immerse`. Named columns are found
-        by name, and factors are coded as before. With a Bambi model it is raw new data, by
-        default the model's own. With a NumPyro model it goes before `model_args`.
-    offset, trials, weights, index : for the new rows, as in `immerse`. A model with an offset or
-        random effects needs `offset`; 0 predicts from the intercept and the coefficients alone.
-    model : the fitted Bambi or NumPyro model, which then works those four out for itself
-    model_args, model_kwargs : new arguments for a NumPyro model
-    group_effects : False leaves out a Bambi model's group-specific terms, as new groups require
+    result
+        A result of `immerse`, or a trace from `sample_conjugate` or `baselines`.
+    X_new
+        New rows, in the form of the X that was given to `immerse`. Named columns are found by name,
+        and factors are coded as before. With a Bambi model it is raw new data, by default the
+        model's own. With a NumPyro model it goes before `model_args`.
+    offset, trials, weights, index
+        For the new rows, as in `immerse`. A model with an offset or random effects needs `offset`;
+        0 predicts from the intercept and the coefficients alone.
+    model
+        The fitted Bambi or NumPyro model, which then works those four out for itself.
+    model_args, model_kwargs
+        New arguments for a NumPyro model.
+    group_effects
+        False leaves out a Bambi model's group-specific terms, as new groups require.
     """
     reader = Result(result, immersed=False)
     specification, posterior = reader.specification, reader.posterior

@@ -26,10 +26,14 @@ class Region:
 
     Attributes
     ----------
-    centre : a value for each coefficient, by label
-    radius : in the region's norm; 1 for a rectangle
-    credibility : the share of projected draws inside
-    coverage, calibration, norm : how it was made
+    centre
+        A value for each coefficient, by label.
+    radius
+        In the region's norm; 1 for a rectangle.
+    credibility
+        The share of projected draws inside.
+    coverage, calibration, norm
+        How it was made.
     """
 
     centre: pd.Series
@@ -59,8 +63,9 @@ class Region:
 
         Parameters
         ----------
-        points : an array whose last axis follows `centre`; one number for all coefficients; or a
-            dict, Series, data frame, DataArray or Dataset, which is read by name and may hold more
+        points
+            An array whose last axis follows `centre`; one number for all coefficients; or a dict,
+            Series, data frame, DataArray or Dataset, which is read by name and may hold more.
         """
         inside = np.asarray(self.distance(points)) <= self.radius * EDGE
         return inside if inside.ndim else bool(inside)
@@ -123,21 +128,29 @@ def credible_region(
 
     Parameters
     ----------
-    result : a result of `immerse`, or a trace from `sample_conjugate` or `baselines`
-    coverage : the frequentist coverage that the region as a whole aims for
-    calibration : "general" is the ball around the sparse estimate that holds this share of the
-        dense draws, and "none" of the projected draws. "debiased" is centred on the dense draws'
-        mean. "orthogonal" and "sharp" give rectangles.
-    norm : "max", "l1", "l2", "ellipsoid" (the dense draws' covariance), "rectangle" (k intervals,
-        each at `coverage ** (1 / k)`), or a function of one vector of differences in X's units
-    subset : the coefficients, as labels (`"beta[bmi]"`), predictors (`"bmi"`) or positions
-    standardize : whether "max", "l1" and "l2" measure each coefficient in its own posterior
-        standard deviation. Otherwise they use X's units, as Pal & Ghosal do.
-    var_names, filter_vars : as in `summary`
+    result
+        A result of `immerse`, or a trace from `sample_conjugate` or `baselines`.
+    coverage
+        The frequentist coverage that the region as a whole aims for.
+    calibration
+        "general" is the ball around the sparse estimate that holds this share of the dense draws,
+        and "none" of the projected draws. "debiased" is centred on the dense draws' mean.
+        "orthogonal" and "sharp" give rectangles.
+    norm
+        "max", "l1", "l2", "ellipsoid" (the dense draws' covariance), "rectangle" (k intervals, each
+        at `coverage ** (1 / k)`), or a function of one vector of differences in X's units.
+    subset
+        The coefficients, as labels (`"beta[bmi]"`), predictors (`"bmi"`) or positions.
+    standardize
+        Whether "max", "l1" and "l2" measure each coefficient in its own posterior standard
+        deviation. Otherwise they use X's units, as Pal & Ghosal do.
+    var_names, filter_vars
+        As in `summary`.
 
     Returns
     -------
-    A region with `contains`, `distance`, `centre`, `radius`, `bounds` and `credibility`.
+    Region
+        A region with `contains`, `distance`, `centre`, `radius`, `bounds` and `credibility`.
     """
     check_coverage(coverage)
     reader, norm = Result(result, immersed=False), read_norm(norm, "rectangle")

@@ -31,8 +31,9 @@ def model_probabilities(
 
     Returns
     -------
-    A data frame of the `top` models (by default all), with the columns `model` (a tuple of the
-    labels of its coefficients), `size`, `probability` and `cumulative`.
+    DataFrame
+        A data frame of the `top` models (by default all), with the columns `model` (a tuple of the
+        labels of its coefficients), `size`, `probability` and `cumulative`.
     """
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1; got {top}.")

@@ -23,7 +23,9 @@ class SummaryTable(pd.DataFrame):
         return SummaryTable
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self.attrs.get('caption', '')}".rstrip()
+        # In a terminal pandas would drop the middle columns, which are the interval.
+        with pd.option_context("display.max_columns", None):
+            return f"{super().__repr__()}\n{self.attrs.get('caption', '')}".rstrip()
 
     def _repr_html_(self) -> str:
         return f"{super()._repr_html_() or ''}<p>{escape(self.attrs.get('caption', ''))}</p>"
@@ -41,23 +43,28 @@ def summary(
 
     Parameters
     ----------
-    result : a result of `immerse`, or a trace from `sample_conjugate` or `baselines`, whose
-        intervals are equal-tailed
-    coverage : the frequentist coverage that the intervals aim for
-    calibration : "general", "sharp", "debiased", "orthogonal" or "none". With more predictors
-        than rows, "general" means "debiased".
-    var_names, filter_vars : as in `arviz.summary`; by default, the coefficients
+    result
+        A result of `immerse`, or a trace from `sample_conjugate` or `baselines`, whose intervals
+        are equal-tailed.
+    coverage
+        The frequentist coverage that the intervals aim for.
+    calibration
+        "general", "sharp", "debiased", "orthogonal" or "none". With more predictors than rows,
+        "general" means "debiased".
+    var_names, filter_vars
+        As in `arviz.summary`; by default, the coefficients.
 
     Returns
     -------
-    A data frame, with its settings in `attrs`, and the columns
+    DataFrame
+        A data frame, with its settings in `attrs`, and the columns
 
-    - `estimate`: the projection of the dense posterior mean
-    - `mean`, `sd`: of the projected draws
-    - `lower`, `upper`: the interval; `credibility`: the share of projected draws inside it
-    - `inclusion`: the probability of not being zero; `selected`: whether that is above 0.5
-    - `mcse_mean`, `mcse_inclusion`: Monte Carlo errors
-    - `ess_bulk`, `r_hat`: of the dense draws
+        - `estimate`: the projection of the dense posterior mean
+        - `mean`, `sd`: of the projected draws
+        - `lower`, `upper`: the interval; `credibility`: the share of projected draws inside it
+        - `inclusion`: the probability of not being zero; `selected`: whether that is above 0.5
+        - `mcse_mean`, `mcse_inclusion`: Monte Carlo errors
+        - `ess_bulk`, `r_hat`: of the dense draws
     """
     reader = Result(result, immersed=False)
     names, calibration = (

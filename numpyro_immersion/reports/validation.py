@@ -37,12 +37,15 @@ def loo(result: Trace, dense: Trace) -> Score:
 
     Parameters
     ----------
-    result : a result of `immerse`, with a `log_likelihood` group
-    dense : the trace that it came from, with its own
+    result
+        A result of `immerse`, with a `log_likelihood` group.
+    dense
+        The trace that it came from, with its own.
 
     Returns
     -------
-    ArviZ's `ELPDData`, pointwise, which `arviz.compare` accepts.
+    ELPDData
+        ArviZ's `ELPDData`, pointwise, which `arviz.compare` accepts.
     """
     reader, source = Result(result), unpack(dense)
     response, names = reader.specification.response, reader.layout.coefficients
@@ -88,17 +91,22 @@ def kfold(
 
     Parameters
     ----------
-    fit : called as `fit(X, y, **columns)` on the rows outside each fold, and once on all rows. It
+    fit
+        Called as `fit(X, y, **columns)` on the rows outside each fold, and once on all rows. It
         returns anything that `predict` takes; or that and its Bambi or NumPyro model, as a pair.
-    X, y : the predictors and the response, as numbers. For a Bambi model X is the whole frame.
-    folds, seed : the number of random folds, or each row's fold. Scores that are to be compared
-        need the same folds.
-    columns : further values for each row. Held-out rows pass `offset`, `trials`, `weights` and
-        `index` to `predict`; or all of them to a NumPyro model, as `model(X, **columns)`.
+    X, y
+        The predictors and the response, as numbers. For a Bambi model X is the whole frame.
+    folds, seed
+        The number of random folds, or each row's fold. Scores that are to be compared need the same
+        folds.
+    columns
+        Further values for each row. Held-out rows pass `offset`, `trials`, `weights` and `index` to
+        `predict`; or all of them to a NumPyro model, as `model(X, **columns)`.
 
     Returns
     -------
-    ArviZ's `ELPDData`, pointwise, which `arviz.compare` accepts.
+    ELPDData
+        ArviZ's `ELPDData`, pointwise, which `arviz.compare` accepts.
     """
     frame = as_frame(X)
     X = as_floats(X, "X") if frame is None else frame

@@ -60,28 +60,42 @@ def check_coverage(
 
     Parameters
     ----------
-    result : a result of `immerse` with one vector of coefficients
-    X : the rows that it was fitted to
-    coverage, calibration : as in `summary`
-    replications : the number of simulated responses
-    truth : "dense" is the dense posterior mean, whose many small effects are the hard case for a
-        sparse method. "sparse" is the selected predictors, refitted without shrinkage. "auto" is
-        "dense", or "sparse" with more predictors than rows. Or one value for each coefficient.
-    errors : "model" simulates from the likelihood. "residuals" gives a Gaussian model's own
-        residuals random signs, which keeps unequal variances and heavy tails.
-    refit : a function `(y, seed) -> trace` that samples your own model. Without it, a result of
+    result
+        A result of `immerse` with one vector of coefficients.
+    X
+        The rows that it was fitted to.
+    coverage, calibration
+        As in `summary`.
+    replications
+        The number of simulated responses.
+    truth
+        "dense" is the dense posterior mean, whose many small effects are the hard case for a sparse
+        method. "sparse" is the selected predictors, refitted without shrinkage. "auto" is "dense",
+        or "sparse" with more predictors than rows. Or one value for each coefficient.
+    errors
+        "model" simulates from the likelihood. "residuals" gives a Gaussian model's own residuals
+        random signs, which keeps unequal variances and heavy tails.
+    refit
+        A function `(y, seed) -> trace` that samples your own model. Without it, a result of
         `sample_conjugate` is rerun as it was made, and a flat prior stands in for any other: exact
         draws if Gaussian, and else the normal approximation at the maximum likelihood fit.
-    draws : in each replication, without `refit`; by default as many as the result has
-    penalty : the map, if it was one of your own
-    y, weights, offset, trials : as given to `immerse`; y only if the result does not hold it
-    model, model_args, model_kwargs : a Bambi or NumPyro model, which supplies X and those four
-    seed, executor, checkpoint, progressbar : as in `studies.run`
+    draws
+        In each replication, without `refit`; by default as many as the result has.
+    penalty
+        The map, if it was one of your own.
+    y, weights, offset, trials
+        As given to `immerse`; y only if the result does not hold it.
+    model, model_args, model_kwargs
+        A Bambi or NumPyro model, which supplies X and those four.
+    seed, executor, checkpoint, progressbar
+        As in `studies.run`.
 
     Returns
     -------
-    A data frame with the rows of `summary`, and the columns `truth`, `coverage`, `length`,
-    `inclusion` and `selected`: averages over the replications. `_mcse` marks Monte Carlo errors.
+    DataFrame
+        A data frame with the rows of `summary`, and the columns `truth`, `coverage`, `length`,
+        `inclusion` and `selected`: averages over the replications. `_mcse` marks Monte Carlo
+        errors.
     """
     reader = Result(result)
     if reader.layout.block_dim:

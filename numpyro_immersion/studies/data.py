@@ -19,10 +19,14 @@ class DataSet:
 
     Attributes
     ----------
-    X, y : the predictors, in the design's own form, and the response
-    beta, linear_predictor : the truth, for oracles
-    coverage : the level that intervals and regions should aim for
-    seed : for the method's own random numbers
+    X, y
+        The predictors, in the design's own form, and the response.
+    beta, linear_predictor
+        The truth, for oracles.
+    coverage
+        The level that intervals and regions should aim for.
+    seed
+        For the method's own random numbers.
     """
 
     X: TableLike

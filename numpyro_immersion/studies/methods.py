@@ -24,11 +24,16 @@ class Pipeline:
 
     Parameters
     ----------
-    penalty, lam : as in `immerse`
-    calibration : as in `summary`. Each of a list is scored, as "method/calibration".
-    regions : norms for `credible_region`, each scored as "method/norm region"
-    draws, robust : the dense sample, which is shared by all pipelines that agree on these two
-    options : other arguments of `immerse`, such as `groups`
+    penalty, lam
+        As in `immerse`.
+    calibration
+        As in `summary`. Each of a list is scored, as "method/calibration".
+    regions
+        Norms for `credible_region`, each scored as "method/norm region".
+    draws, robust
+        The dense sample, which is shared by all pipelines that agree on these two.
+    options
+        Other arguments of `immerse`, such as `groups`.
     """
 
     penalty: PenaltyLike = "lasso"

@@ -80,30 +80,40 @@ def run(
 
     Parameters
     ----------
-    settings : the ways to make data sets, by name
-    methods : by name, each a `Pipeline`, a `Named`, a name that `compare` knows, or a function
-        of a `DataSet`. A function returns a table from `summary` or `selective.intervals`, a
-        region from `credible_region`, or a dict of those, whose entries are scored as
-        "method/key".
-    replications : the number of data sets in each setting; all methods see the same ones
-    coverage : the level that the methods aim for
-    seed : with a setting's name and a data set's number, it fixes that data set
-    reference : the method against which `relative_length` is measured
-    executor : a `concurrent.futures` executor or a Dask client; it changes no number but the times
-    checkpoint : a file that keeps each finished data set. A later call resumes from it, and may
-        ask for more replications.
-    count_failures : whether a method's exception is counted, with a warning, or stops the study
-    progressbar : whether a long run shows one
+    settings
+        The ways to make data sets, by name.
+    methods
+        By name, each a `Pipeline`, a `Named`, a name that `compare` knows, or a function of a
+        `DataSet`. A function returns a table from `summary` or `selective.intervals`, a region from
+        `credible_region`, or a dict of those, whose entries are scored as "method/key".
+    replications
+        The number of data sets in each setting; all methods see the same ones.
+    coverage
+        The level that the methods aim for.
+    seed
+        With a setting's name and a data set's number, it fixes that data set.
+    reference
+        The method against which `relative_length` is measured.
+    executor
+        A `concurrent.futures` executor or a Dask client; it changes no number but the times.
+    checkpoint
+        A file that keeps each finished data set. A later call resumes from it, and may ask for more
+        replications.
+    count_failures
+        Whether a method's exception is counted, with a warning, or stops the study.
+    progressbar
+        Whether a long run shows one.
 
     Returns
     -------
-    A dataset along `setting` and `procedure`, which has an entry for each scored output of each
-    method. A variable `x_mcse` is the Monte Carlo error of `x`.
+    Dataset
+        A dataset along `setting` and `procedure`, which has an entry for each scored output of each
+        method. A variable `x_mcse` is the Monte Carlo error of `x`.
 
-    - along `coefficient`: `truth`, `coverage`, `length`, `inclusion` and `selected`
-    - along `subset` (all, signals, zeros): `mean_coverage`, `mean_length`, `relative_length`,
-      `mean_inclusion` and `mean_selected`
-    - `joint_coverage`, `radius`, `false_share`, `seconds`, `median_seconds` and `failures`
+        - along `coefficient`: `truth`, `coverage`, `length`, `inclusion` and `selected`
+        - along `subset` (all, signals, zeros): `mean_coverage`, `mean_length`, `relative_length`,
+          `mean_inclusion` and `mean_selected`
+        - `joint_coverage`, `radius`, `false_share`, `seconds`, `median_seconds` and `failures`
     """
     known = _read_methods(methods)
     _check(settings, replications, coverage, seed, executor)

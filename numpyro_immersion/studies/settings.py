@@ -66,15 +66,21 @@ class Setting:
 
     Parameters
     ----------
-    design : X, the same in every data set, or a function from a NumPy generator to X
-    truth : the leading coefficients; the others are zero
-    response : the law of the errors, which is "normal", "heavy_tailed" (t on 3 degrees of
-        freedom), "skewed" (exponential) or "heteroscedastic" (variance 0.2 + 0.8 z^2, with z the
-        first predictor standardised); or "logistic" or "poisson"; or a function
-        `(linear_predictor, X, rng) -> y`
-    sigma : the standard deviation of the errors
-    intercept : its true value
-    in_standard_errors : whether `truth` counts each coefficient's least-squares standard errors
+    design
+        X, the same in every data set, or a function from a NumPy generator to X.
+    truth
+        The leading coefficients; the others are zero.
+    response
+        The law of the errors, which is "normal", "heavy_tailed" (t on 3 degrees of freedom),
+        "skewed" (exponential) or "heteroscedastic" (variance 0.2 + 0.8 z^2, with z the first
+        predictor standardised); or "logistic" or "poisson"; or a function `(linear_predictor, X,
+        rng) -> y`.
+    sigma
+        The standard deviation of the errors.
+    intercept
+        Its true value.
+    in_standard_errors
+        Whether `truth` counts each coefficient's least-squares standard errors.
     """
 
     design: TableLike | Callable[[np.random.Generator], TableLike]

@@ -58,7 +58,8 @@ def unpack(trace: Any) -> Groups:
     if isinstance(trace, xr.DataTree):
         inherit = bool(trace.coords)
         nodes = {name: node.to_dataset(inherit=inherit) for name, node in trace.children.items()}
-        groups = Groups(nodes or {"posterior": trace.to_dataset()}, dict(trace.attrs), True)
+        attrs = {str(key): value for key, value in trace.attrs.items()}
+        groups = Groups(nodes or {"posterior": trace.to_dataset()}, attrs, True)
     elif type(trace).__name__ == "InferenceData":
         groups = Groups({name: trace[name] for name in trace.groups()}, dict(trace.attrs), False)
     elif isinstance(trace, xr.Dataset):
@@ -95,7 +96,8 @@ def draws_dataset(
         raise ValueError(
             f"Every variable must have the same number of draws on its first axis; got {shapes}."
         )
-    variables, sizes = {}, {}
+    variables = {}
+    sizes: dict[str, int] = {}
     for name, values in samples.items():
         own = (dims or {}).get(name, [f"{name}_dim_{k}" for k in range(values.ndim - 2)])
         variables[name] = ((*SAMPLE_DIMS, *own), values)

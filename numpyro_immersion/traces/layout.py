@@ -1,6 +1,6 @@
 """Where the coefficients sit in a trace, and their passage to and from plain arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -62,7 +62,7 @@ def unflatten(values: np.ndarray, like: xr.Dataset, names: Sequence[str]) -> dic
     return variables
 
 
-def with_coords(variables: dict[str, xr.Variable], like: xr.Dataset) -> xr.Dataset:
+def with_coords(variables: Mapping[str, xr.Variable], like: xr.Dataset) -> xr.Dataset:
     """A dataset of the variables, with those coordinates of `like` that apply to them."""
     dims = {dim for variable in variables.values() for dim in variable.dims}
     coords = {k: like.variables[k] for k in like.coords if dims.issuperset(like.variables[k].dims)}

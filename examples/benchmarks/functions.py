@@ -1,0 +1,117 @@
+"""Every public function, cold and warm, on a small and a large input; and how the costs grow.
+
+"Cold" empties JAX's caches first, so it counts compiling but not importing. "Memory" is the peak of
+what Python and NumPy allocate during a call, the result included.
+"""
+
+import sys
+import tracemalloc
+import warnings
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+from problems import diabetes, duration, header, row, seconds, simulated
+
+import numpyro_immersion as ni
+
+
+def calls(X, y):
+    dense = ni.sample_conjugate(X, y)
+    sparse = ni.immerse(dense, X)
+    theta, gram = dense.posterior["beta"].values, np.cov(X.T)
+    with_likelihood = ni.sample_conjugate(X, y, draws=250, log_likelihood=True)
+    scored = ni.immerse(with_likelihood, X)
+    few = {"draws": 250, "chains": 4}
+    study = ni.studies.Setting(X, np.ravel(ni.summary(sparse)["estimate"]))
+
+    def fit(X, y):
+        return ni.immerse(ni.sample_conjugate(X, y, **few), X)
+
+    def drawn(plot, *arguments):
+        return lambda: (plot(sparse, *arguments).figure.canvas.draw(), plt.close("all"))
+
+    return {
+        "sufficient_stats": lambda: ni.sufficient_stats(X, y),
+        "sample_conjugate": lambda: ni.sample_conjugate(X, y),
+        "immerse": lambda: ni.immerse(dense, X),
+        'immerse(lam="cv")': lambda: ni.immerse(dense, X, lam="cv", progressbar=False),
+        "project": lambda: ni.project(theta, gram, float(sparse.immersion["lam"])),
+        "summary": lambda: ni.summary(sparse),
+        "intervals": lambda: ni.intervals(sparse),
+        'intervals(calibration="sharp")': lambda: ni.intervals(sparse, calibration="sharp"),
+        "credible_region": lambda: ni.credible_region(sparse),
+        "inclusion_probabilities": lambda: ni.inclusion_probabilities(sparse),
+        "model_probabilities": lambda: ni.model_probabilities(sparse),
+        "inclusion_path": lambda: ni.inclusion_path(sparse, progressbar=False),
+        "predict": lambda: ni.predict(sparse, X),
+        "credibility_level": lambda: ni.credibility_level(0.95, np.linspace(0, 4, X.shape[1])),
+        "limiting_coverage": lambda: ni.limiting_coverage(0.95, np.linspace(0, 4, X.shape[1])),
+        "loo": lambda: ni.loo(scored, with_likelihood),
+        "kfold": lambda: ni.kfold(fit, X, y, folds=5),
+        "check_coverage": lambda: ni.check_coverage(sparse, X, replications=10, progressbar=False),
+        "studies.run": lambda: ni.studies.run({"X": study}, replications=10, progressbar=False),
+        "selective.intervals": lambda: ni.selective.intervals(X, y),
+        "baselines.least_squares": lambda: ni.baselines.least_squares(X, y),
+        "baselines.bootstrap_lasso": lambda: ni.baselines.bootstrap_lasso(X, y, **few),
+        "baselines.horseshoe": lambda: ni.baselines.horseshoe(X, y, **few),
+        "baselines.regularised_horseshoe": lambda: ni.baselines.regularised_horseshoe(X, y, **few),
+        "baselines.bayesian_lasso": lambda: ni.baselines.bayesian_lasso(X, y, **few),
+        "compare(folds=None)": lambda: ni.compare(X, y, folds=None, draws=1000),
+        "plot_forest": drawn(ni.plot_forest),
+        "plot_coefficient": drawn(ni.plot_coefficient, 2),
+        "plot_inclusion": drawn(ni.plot_inclusion),
+        "plot_models": drawn(ni.plot_models),
+        "plot_path": drawn(ni.plot_path, ni.inclusion_path(sparse, 8, progressbar=False)),
+        "plot_tuning": drawn(ni.plot_tuning),
+    }
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def cold_and_warm(call):
+    jax.clear_caches()
+    return duration(seconds(call, 1)), duration(seconds(call, 2))
+
+
+def growth():
+    header("p = 100, AR(0.7)", "`sample_conjugate`", "`immerse`", "`summary`", "`immerse`'s memory")
+    for rows, draws in (20_000, 1000), (20_000, 10_000), (200_000, 1000):
+        X, y = simulated(rows, 100, 0.7)
+        print_growth(X, y, draws)
+
+
+def print_growth(X, y, draws):
+    dense = ni.sample_conjugate(X, y, draws=draws)
+    sparse = ni.immerse(dense, X)
+    steps = [
+        lambda: ni.sample_conjugate(X, y, draws=draws),
+        lambda: ni.immerse(dense, X),
+        lambda: ni.summary(sparse),
+    ]
+    result = sum(sparse[g]["beta"].nbytes for g in ("posterior", "dense_posterior", "selection"))
+    memory = f"{peak_megabytes(steps[1]):.0f} MB, for a result of {result / 1e6:.0f} MB"
+    row(f"{len(X):,} rows, {4 * draws:,} draws", *(duration(seconds(s)) for s in steps), memory)
+
+
+def main():
+    warnings.simplefilter("ignore")
+    quick = "--quick" in sys.argv
+    small = calls(*diabetes())
+    large = small if quick else calls(*simulated(1234, 137, 0.7))
+    header("function", "442 x 10, cold", "warm", "1234 x 137, cold", "warm", "memory")
+    for name in list(small)[: 6 if quick else None]:
+        times = *cold_and_warm(small[name]), *cold_and_warm(large[name])
+        row(f"`{name}`", *times, f"{peak_megabytes(large[name]):.0f} MB")
+    if not quick:
+        growth()
+
+
+if __name__ == "__main__":
+    main()
