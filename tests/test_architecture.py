@@ -10,6 +10,7 @@ import numpyro_immersion as ni
 ROOT = Path(ni.__file__).parent
 LAYERS = [
     "errors",
+    "threads",
     "datasets",
     "solver",
     "penalties",

@@ -1,19 +1,17 @@
 """Run chains side by side in double precision. One compilation serves every data set of a shape."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro.infer import MCMC, NUTS
-from threadpoolctl import ThreadpoolController
 
 from ..models.conjugate import NoisePrior
 from ..solver import Array
+from ..threads import map_on_cores
 from . import gibbs
 from .collapsed import Reduced
 from .priors import Prior
@@ -36,18 +34,8 @@ def run_chains(
     generators: list[np.random.Generator],
 ) -> Samples:
     """One chain for each generator, as arrays of shape (chain, draw, ...)."""
-    cores = os.cpu_count() or 1
-    workers = min(len(generators), cores)
-    threads = min([cores // workers, *(found["num_threads"] for found in _libraries().info())])
-    with _libraries().limit(limits=threads), ThreadPoolExecutor(workers) as pool:
-        chains = list(pool.map(partial(sampler, data, prior, warmup, draws), generators))
+    chains = map_on_cores(partial(sampler, data, prior, warmup, draws), generators)
     return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    """The loaded BLAS libraries, whose own threads would fight the chains for the cores."""
-    return ThreadpoolController().select(user_api="blas")
 
 
 def gibbs_chain(

@@ -1,29 +1,22 @@
 """Centred cross-products of rows that are at hand, in one pass over them."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from operator import add
-from threading import Lock
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
+from ..threads import WIDEST_SERIAL, blas_for, limit_blas
 from .limits import MAX_ENTRIES
 from .moments import SufficientStats
 from .tables import Table
 
 # Rows are centred in pieces that stay in cache, within segments that each take one thread.
 PIECE_ENTRIES, SEGMENT_ENTRIES = 2**16, 2**21
-# Past this width BLAS threads a product well by itself.
-WIDEST_THREADED = 512
 # Past this share of non-zeros, dense pieces are faster than a sparse product.
 DENSEST_SPARSE = 0.1
-
-_blas_lock = Lock()
 
 
 def summarise_rows(
@@ -42,12 +35,14 @@ def summarise_rows(
         stats = _root(table, y, weights, index)
     elif sparse.issparse(X) and X.nnz < DENSEST_SPARSE * len(y) * width:
         stats = _sparse_products(table, y, weights, index)
-    elif width > WIDEST_THREADED or n * width < SEGMENT_ENTRIES // 4:
-        stats = _products(table, y, weights, index)
+    elif width > WIDEST_SERIAL or n * width < SEGMENT_ENTRIES // 4:
+        with blas_for(width):
+            stats = _products(table, y, weights, index)
     else:
         count = 2 * -(-n * width // (2 * SEGMENT_ENTRIES))
         segments = [index[n * k // count : n * (k + 1) // count] for k in range(count)]
-        with _blas_threads() as threads, ThreadPoolExecutor(threads) as pool:
+        # BLAS shares out a tall, thin product poorly, so its threads are borrowed.
+        with limit_blas() as threads, ThreadPoolExecutor(threads) as pool:
             stats = reduce(add, pool.map(partial(_products, table, y, weights), segments))
     return stats
 
@@ -59,23 +54,6 @@ class NotFiniteError(ValueError):
 def _require_finite(sums: np.ndarray) -> None:
     if not np.isfinite(sums).all():
         raise NotFiniteError("X or y has values whose squares are not finite. Rescale them.")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _blas_threads() -> Iterator[int]:
-    """Borrow the threads that BLAS is allowed, since it shares out a tall, thin product poorly."""
-    with _blas_lock:
-        threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        if threads > 1:
-            with _blas().limit(limits=1):
-                yield threads
-            return
-    yield 1
 
 
 def _take(array: Any, index: range | np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from ..design.tables import TableLike
 from ..penalties import PenaltyLike, as_map
 from ..solver import MAX_ITER
+from ..threads import blas_for
 from ..traces.containers import Groups, Trace, unpack
 from ..traces.fitted import sampler_options
 from ..traces.inputs import Inputs
@@ -138,7 +139,8 @@ def immerse(
     wanted = wanted_groups(regression, requests)
     structure = read_structure(regression, keep, groups, penalty_factor, heredity)
     recipe = Recipe(mapping, structure, bool(standardize), max_iter)
-    result = run_recipe(regression, recipe, rule, grid, folds, seed, progressbar)
+    with blas_for(len(structure.factors)):
+        result = run_recipe(regression, recipe, rule, grid, folds, seed, progressbar)
     return refresh(result, regression, wanted, seed).pack()
 
 

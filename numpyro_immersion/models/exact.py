@@ -12,11 +12,12 @@ from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats, summarise_rows
 from ..design.tables import TableLike, read_table, read_vector, read_weights
 from ..solver import Geometry
+from ..threads import blas_for
 from ..traces.containers import Trace
 from ..traces.fitted import fitted_trace
 from .conjugate import check_prior
 from .pilot import Noise, sparse_pilot
-from .sandwich import influence, sandwich_noise
+from .sandwich import Influence, influence, sandwich_noise
 
 # With more predictors than rows, the prior sd of a standardised coefficient, in sds of y.
 WIDE_PRIOR_SD = 3.0
@@ -98,48 +99,27 @@ def sample_conjugate(
         y, weights = read_vector(y, "y", table), read_weights(weights, table)
         stats = summarise_rows(table, y, weights)
 
-    rng, total = np.random.default_rng(seed), draws * chains
-    scaling = Scaling(stats, Options(centre=intercept))
-    if prior_precision:
-        carrier = None
-        normal, noise = _with_ridge_prior(scaling, prior_precision, total, rng)
-    else:
-        carrier = scaling.intercept_column()
-        scaling.report_ties(carrier)
+    total = draws * chains
+    prior = {"prior_precision": float(prior_precision), "b1": float(b1), "b2": float(b2)}
+    with blas_for(len(stats.names)):
+        scaling = Scaling(stats, Options(centre=intercept))
+        if not prior_precision:
+            scaling.report_ties(scaling.intercept_column())
         rows = influence(scaling, table.values, y, weights) if robust and table else None
-        normal, noise = _with_flat_prior(scaling, total, rng)
-        if rows is not None:
-            slopes, level_noise = sandwich_noise(scaling, rows, total, rng)
-            normal = normal._replace(noise=slopes)
-    squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
-    sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
-    beta = normal.noise
-    beta *= sigma[:, None]
-    beta += normal.mean
-    samples, estimate = {"beta": beta, "sigma": sigma}, {"beta": normal.mean}
-    level = np.zeros(total)
-    if intercept:
-        level = stats.mean[-1] - beta @ scaling.centre
-        if robust:
-            level += sigma * level_noise
-        else:
-            level += sigma * rng.standard_normal(total) / np.sqrt(stats.weight)
-        mean_level = stats.mean[-1] - normal.mean @ scaling.centre
-        if carrier is None:
-            samples["intercept"], estimate["intercept"] = level, mean_level
-        else:
-            beta[:, carrier], normal.mean[carrier], level = level, mean_level, np.zeros(total)
+        samples, estimate, noise = _draw(scaling, total, np.random.default_rng(seed), rows, **prior)
 
     pointwise = None
     if log_likelihood and table is not None:
         check_entries(total, len(y), "rows")
         precision = np.ones(len(y)) if weights is None else weights
-        given = {"sigma": sigma[:, None] / np.sqrt(np.where(precision > 0, precision, 1))}
-        pointwise = GAUSSIAN.log_density(y, level[:, None] + beta @ table.values.T, given)
+        given = {
+            "sigma": samples["sigma"][:, None] / np.sqrt(np.where(precision > 0, precision, 1))
+        }
+        mean = samples["beta"] @ table.values.T + np.reshape(samples.get("intercept", 0), (-1, 1))
+        pointwise = GAUSSIAN.log_density(y, mean, given)
         pointwise = (pointwise * (precision > 0)).reshape(chains, draws, -1)
     samples = {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()}
     options = {"intercept": bool(intercept), "robust": bool(robust)}
-    prior = {"prior_precision": float(prior_precision), "b1": float(b1), "b2": float(b2)}
     attrs: dict[str, object] = {"sampler": json.dumps(options | prior)}
     if scaling.wide and not prior_precision:
         attrs["pilot"] = list(noise)
@@ -153,6 +133,41 @@ def sample_conjugate(
         log_likelihood=pointwise,
         attrs=attrs,
     )
+
+
+def _draw(
+    scaling: Scaling,
+    total: int,
+    rng: np.random.Generator,
+    rows: Influence | None,
+    prior_precision: float,
+    b1: float,
+    b2: float,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Noise]:
+    """The draws, their exact means and the noise level. With `rows` the draws are robust."""
+    stats, carrier = scaling.stats, None if prior_precision else scaling.intercept_column()
+    if prior_precision:
+        normal, noise = _with_ridge_prior(scaling, prior_precision, total, rng)
+    else:
+        normal, noise = _with_flat_prior(scaling, total, rng)
+    beta = normal.noise
+    if rows is not None:
+        beta, level_noise = sandwich_noise(scaling, rows, total, rng)
+    squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
+    sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
+    beta *= sigma[:, None]
+    beta += normal.mean
+    samples, estimate = {"beta": beta, "sigma": sigma}, {"beta": normal.mean}
+    if scaling.options.centre:
+        if rows is None:
+            level_noise = rng.standard_normal(total) / np.sqrt(stats.weight)
+        level = stats.mean[-1] - beta @ scaling.centre + sigma * level_noise
+        mean_level = stats.mean[-1] - normal.mean @ scaling.centre
+        if carrier is None:
+            samples["intercept"], estimate["intercept"] = level, mean_level
+        else:
+            beta[:, carrier], normal.mean[carrier] = level, mean_level
+    return samples, estimate, noise
 
 
 def _with_flat_prior(

@@ -1,7 +1,5 @@
 """The Dantzig selector, which is a linear programme."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +14,7 @@ from ..solver import (
     require_converged,
     solve_programme,
 )
+from ..threads import map_on_cores
 from .base import Map
 from .convex import Lasso
 
@@ -46,9 +45,8 @@ class Dantzig(Map):
             return _solve(problem, gram, rays, slice(None))
         width = max(BLOCK_ENTRIES // (p if rays is None else p * p // 16 + p), 1)
         blocks = [slice(first, first + width) for first in range(0, draws, width)]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            parts = pool.map(partial(_solve, problem, gram, rays), blocks)
-            solution = Solution(*map(np.concatenate, zip(*parts)))
+        parts = map_on_cores(partial(_solve, problem, gram, rays), blocks)
+        solution = Solution(*map(np.concatenate, zip(*parts)))
         require_converged(solution.residual, problem, solution.iterations.max() >= problem.max_iter)
         return solution
 

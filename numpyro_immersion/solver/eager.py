@@ -1,15 +1,16 @@
 """Solve concrete problems in double precision, in blocks of draws, on every core."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
 
 from ..errors import ConvergenceError
+from ..threads import CORES, map_on_cores
+from .active import settle, suits
+from .geometry import Operators
 from .newton import refine
 from .problem import Problem, Solution
 from .rules import ProximalRule, RadialRule, Rule
@@ -18,6 +19,9 @@ from .splitting import Progress, iterate
 
 # A block pauses its slowest draws, up to this share, and they finish together in a later block.
 PAUSED_SHARE = 1 / 5
+# The shortcut for sparse solutions is tried on a few draws, and used if it settles this share.
+TRIAL_DRAWS, SETTLED_SHARE = 16, 0.7
+SHORTCUT_ENTRIES = 2**18
 
 _compiled: set[tuple] = set()
 
@@ -29,7 +33,7 @@ def block_widths(p: int) -> tuple[int, int]:
     """
     if jax.default_backend() != "cpu":
         return (4096, 4096) if p <= 2048 else (512, 512)
-    return (256, 256) if p <= 32 else (128, 16)
+    return (1024, 32) if p <= 32 else (256, 16) if p <= 256 else (128, 16)
 
 
 class _Run:
@@ -41,40 +45,63 @@ class _Run:
         self.full, self.narrow = block_widths(p)
         self.point, self.residual = problem.initial(), np.full(draws, np.inf)
         self.in_stage = np.zeros(draws, "int32")
+
+    @cached_property
+    def operators(self) -> Operators:
+        rule = self.rule
         with _eager_double():
             operators = self.geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
-            self.operators = jax.device_put(operators)
+            return jax.device_put(operators)
 
-    def compile(self, pool: Executor) -> None:
-        """Compile both widths side by side, so that no later number of draws has to."""
+    def compile(self) -> None:
+        """Compile both widths side by side, so that no later lam or number of draws has to."""
         geometry = self.geometry
         signature = self.rule, geometry.matrix.shape, geometry.factored, geometry.groups is None
-        if self.full != self.narrow and signature not in _compiled:
+        if signature not in _compiled:
             _compiled.add(signature)
-            list(pool.map(partial(self._iterate, np.arange(0), 0, 0), (self.full, self.narrow)))
+            task = partial(self._iterate, self.operators, np.arange(0), 0, 0)
+            map_on_cores(task, sorted({self.full, self.narrow}))
 
-    def stage(self, pool: Executor, budget: int, newton: bool) -> None:
+    def shortcut(self) -> None:
+        draws, p = self.point.shape
+        trial = np.arange(0, draws, 1 if draws <= 4 * TRIAL_DRAWS else draws // TRIAL_DRAWS)
+        self._settle(trial)
+        if len(trial) < draws and self.unconverged()[trial].mean() <= 1 - SETTLED_SHARE:
+            rest = np.delete(np.arange(draws), trial)
+            rounds = -(-len(rest) * p // (CORES * SHORTCUT_ENTRIES))
+            map_on_cores(self._settle, _split(rest, -(-len(rest) // (CORES * rounds))))
+
+    def _settle(self, rows: np.ndarray) -> None:
+        assert isinstance(self.rule, RadialRule)
+        batch, start = self.problem.take(rows).batch(self.rule), self.point[rows]
+        self._store(rows, settle(self.rule, self.geometry, batch, start, self.problem.tolerance))
+
+    def stage(self, budget: int, newton: bool) -> None:
         self.in_stage[:] = 0
         while (rows := np.flatnonzero(self.unconverged() & (self.in_stage < budget))).size:
             blocks = _split(rows, self.full)
             paused_share = PAUSED_SHARE if len(blocks) > 2 else 0
             if len(blocks[-1]) <= 4 * self.narrow:
                 blocks += _split(blocks.pop(), self.narrow)
-            task = partial(self._advance, newton, budget, paused_share)
-            list(pool.map(task, blocks) if len(blocks) > 1 else map(task, blocks))
+            task = partial(self._advance, self.operators, newton, budget, paused_share)
+            map_on_cores(task, blocks)
             newton = False
 
     def unconverged(self) -> np.ndarray:
         return self.residual >= self.problem.tolerance
 
-    def _advance(self, newton: bool, budget: int, paused_share: float, rows: np.ndarray) -> None:
+    def _advance(
+        self, operators: Operators, newton: bool, budget: int, paused_share: float, rows: np.ndarray
+    ) -> None:
         if newton and isinstance(self.rule, RadialRule):
             batch = self.problem.take(rows).batch(self.rule)
             self.point[rows] = refine(self.rule, self.geometry, batch, self.point[rows])
         width = self.narrow if len(rows) <= self.narrow else self.full
-        self._iterate(rows, budget, int(paused_share * len(rows)), width)
+        self._iterate(operators, rows, budget, int(paused_share * len(rows)), width)
 
-    def _iterate(self, rows: np.ndarray, budget: int, paused: int, width: int) -> None:
+    def _iterate(
+        self, operators: Operators, rows: np.ndarray, budget: int, paused: int, width: int
+    ) -> None:
         padded, count = np.resize(rows, width), len(rows)
         batch = self.problem.take(padded).batch(self.rule)
         progress = Progress(self.point[padded], self.residual[padded], self.in_stage[padded])
@@ -82,22 +109,26 @@ class _Run:
         controls = np.array([self.problem.tolerance, budget, paused], float)
         with _eager_double():
             progress = iterate(
-                self.rule, self.geometry.factored, self.operators, batch, progress, controls
+                self.rule, self.geometry.factored, operators, batch, progress, controls
             )
+        self._store(rows, progress)
+
+    def _store(self, rows: np.ndarray, progress: Progress) -> None:
         for state, new in zip((self.point, self.residual, self.in_stage), progress):
-            state[rows] = np.asarray(new)[:count]
+            state[rows] = np.asarray(new)[: len(rows)]
 
 
 def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
     run, budgets = _Run(rule, problem), stages(rule, problem.max_iter)
-    total = np.zeros_like(run.in_stage)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        run.compile(pool)
-        for number, budget in enumerate(budgets):
-            run.stage(pool, budget, newton=number > 0)
-            total += run.in_stage
-            if not run.unconverged().any():
-                break
+    run.compile()
+    if suits(rule, problem.geometry):
+        run.shortcut()
+    total = run.in_stage.copy()
+    for number, budget in enumerate(budgets):
+        run.stage(budget, newton=number > 0)
+        total += run.in_stage
+        if not run.unconverged().any():
+            break
     require_converged(run.residual, problem, capped=sum(budgets) > problem.max_iter - LATER_STAGE)
     return Solution(run.point, run.residual, total)
 

@@ -51,6 +51,16 @@ class Geometry:
     def size(self) -> int:
         return self.matrix.shape[1]
 
+    @property
+    def product_size(self) -> int:
+        """The multiplications in one product with C."""
+        return self.matrix.size * (2 if self.factored else 1)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The transpose of a root, laid out for picking columns."""
+        return self.matrix.T.copy()
+
     @cached_property
     def diagonal(self) -> Array:
         return (self.matrix**2).sum(axis=0) if self.factored else self.matrix.diagonal()
@@ -76,12 +86,12 @@ class Geometry:
 
     def times(self, rows: Array) -> Array:
         """C applied to each row."""
-        return (rows @ self.matrix.T) @ self.matrix if self.factored else rows @ self.matrix
+        return (rows @ self.columns) @ self.matrix if self.factored else rows @ self.matrix
 
     def submatrices(self, index: np.ndarray) -> np.ndarray:
         """C restricted to each row of `index`."""
         if self.factored:
-            columns = self.matrix.T[index]
+            columns = self.columns[index]
             return columns @ columns.swapaxes(-1, -2)
         return self.matrix.take(index[..., :, None] * self.size + index[..., None, :])
 
