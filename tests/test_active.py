@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
 
 from numpyro_immersion.penalties import as_map
-from numpyro_immersion.solver import Geometry, Problem
-from numpyro_immersion.solver.active import MOST_STEPS, settle
+from numpyro_immersion.solver import Geometry, Problem, eager
+from numpyro_immersion.solver.active import settle
 
 P = 120
 
@@ -55,11 +55,19 @@ def test_what_it_settles_is_optimal_and_the_rest_is_untouched(seed, n, shared, l
 
 
 @pytest.mark.parametrize(("lam", "by_shortcut"), [(0.3, True), (0.02, False)])
-def test_either_route_gives_scikit_learns_lasso(lam, by_shortcut):
+def test_either_route_gives_scikit_learns_lasso(lam, by_shortcut, monkeypatch):
+    settled = []
+
+    def counted(*arguments):
+        progress = settle(*arguments)
+        settled.extend(np.isfinite(progress.residual))
+        return progress
+
+    monkeypatch.setattr(eager, "settle", counted)
     rng = np.random.default_rng(0)
     root, theta = design(rng, 300, 0.3), draws(rng, 100)
     solution = as_map("lasso").apply(Problem(Geometry(root.T @ root), theta, lam))
-    assert (np.median(solution.iterations) <= MOST_STEPS) == by_shortcut
+    assert (sum(settled) > len(theta) / 2) == by_shortcut
     theirs = Lasso(lam / 2 / 300, fit_intercept=False, precompute=True, tol=1e-13, max_iter=10**5)
     expected = theirs.fit(root, root @ theta.T).coef_
     assert_allclose(solution.coefficients, expected, atol=1e-5 * lam)

@@ -88,8 +88,7 @@ def test_statistics_give_the_same_draws_and_table(diabetes, diabetes_dense, diab
     trace = ni.sample_conjugate(pooled, draws=200, chains=2)
     np.testing.assert_allclose(trace.posterior["beta"], diabetes_dense.posterior["beta"], atol=1e-8)
     for result in ni.immerse(trace, pooled), ni.immerse(trace), ni.immerse(trace, X):
-        # R-hat ranks the two middle draws' distances from their median, which only rounding parts.
-        tables = (ni.summary(r).drop(columns="r_hat") for r in (result, diabetes_sparse))
+        tables = (ni.summary(r) for r in (result, diabetes_sparse))
         np.testing.assert_allclose(*(table.astype(float) for table in tables), atol=1e-4)
 
 

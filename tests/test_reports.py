@@ -119,6 +119,8 @@ def test_diagnostics_equal_arvizs(rng, length):
     )
     draws[..., 4] = draws[..., 4].round()
     draws[0, :, 1] *= 3
+    # On a binary grid, so that ArviZ's distances from the median have no rounding error to rank.
+    draws = (draws * 2**30).round() / 2**30
     ess, r_hat = diagnose(draws)
     dataset = draws_dataset({"x": draws})
     np.testing.assert_allclose(ess, az.ess(dataset)["x"], rtol=1e-4)

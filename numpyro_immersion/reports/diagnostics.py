@@ -47,7 +47,8 @@ def _normal_scores(split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size, starts = flat.shape[1], np.arange(0, flat.size, flat.shape[1])[:, None]
     order = flat.argsort(axis=1) + starts
     ordered = flat.take(order)
-    distance = abs(ordered - (ordered[:, [size // 2 - 1]] + ordered[:, [size // 2]]) / 2)
+    # The distance beyond the nearer middle draw: so those two tie, whatever the rounding.
+    distance = np.maximum(ordered[:, [size // 2 - 1]] - ordered, ordered - ordered[:, [size // 2]])
     # Two sorted runs, which the stable sort merges in linear time.
     merged = distance.argsort(axis=1, kind="stable") + starts
 

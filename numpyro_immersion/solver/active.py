@@ -62,7 +62,8 @@ def settle(
     result = Progress(start.copy(), np.full(count, np.inf), np.zeros(count, "int32"))
     # The strictest of the units in which the splitting measures a residual.
     unit = batch.threshold * np.sqrt(geometry.diagonal.min(initial=1, where=geometry.diagonal > 0))
-    budget = np.full(count, geometry.product_size * ITERATIONS_PER_E * -np.log(tolerance))
+    allowance = geometry.product_size * ITERATIONS_PER_E * -np.log(tolerance)
+    budget = np.full(count, allowance)
     draw, column = np.divmod(np.flatnonzero(start != 0), p)
     support = _Support(draw, column, start[draw, column], np.sign(start[draw, column]))
     live = (unit > 0) & (2 * _work(support, count, geometry) < budget)
@@ -101,8 +102,8 @@ def settle(
         support = _Support(*map(np.concatenate, zip(support, entering)))
         work = _work(support, count, geometry)
         budget -= work
-        # A draw needs about three steps, and one that has had them is close to its end.
-        live &= budget > work * (2 - step)
+        # A draw needs about three steps. One that has had them is close to its end, and may borrow.
+        live &= budget > np.maximum(work * (2 - step), -allowance)
         if not live.any():
             break
         order = np.argsort(support.draw, kind="stable")
