@@ -145,3 +145,15 @@ assert state() == before
 assert not {"arviz", "matplotlib", "pymc", "bambi", "distributed"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_bare_samples_take_the_names_of_the_columns(diabetes, diabetes_dense, diabetes_sparse):
+    X, y = diabetes
+    samples = {k: np.concatenate(v.values) for k, v in diabetes_dense.posterior.data_vars.items()}
+    result = ni.immerse(samples, X, y=y)
+    assert ni.summary(result).index.equals(ni.summary(diabetes_sparse).index)
+    mean = (
+        result.posterior["intercept"].values[0, :, None] + result.posterior["beta"][0].values @ X.T
+    )
+    np.testing.assert_allclose(ni.predict(result, X[X.columns[::-1]])["mu"][0], mean)
+    assert ni.summary(ni.immerse(samples, X.to_numpy(), y=y)).index[0] == "beta[0]"

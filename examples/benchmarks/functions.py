@@ -23,7 +23,8 @@ def calls(X, y):
     with_likelihood = ni.sample_conjugate(X, y, draws=250, log_likelihood=True)
     scored = ni.immerse(with_likelihood, X)
     few = {"draws": 250, "chains": 4}
-    study = ni.studies.Setting(X, np.ravel(ni.summary(sparse)["estimate"]))
+    setting = ni.studies.Setting(X, np.ravel(ni.summary(sparse)["estimate"]))
+    methods = {"lasso": ni.studies.Pipeline()}
 
     def fit(X, y):
         return ni.immerse(ni.sample_conjugate(X, y, **few), X)
@@ -50,7 +51,7 @@ def calls(X, y):
         "loo": lambda: ni.loo(scored, with_likelihood),
         "kfold": lambda: ni.kfold(fit, X, y, folds=5),
         "check_coverage": lambda: ni.check_coverage(sparse, X, replications=10, progressbar=False),
-        "studies.run": lambda: ni.studies.run({"X": study}, replications=10, progressbar=False),
+        "studies.run": lambda: ni.studies.run({"X": setting}, methods, 10, progressbar=False),
         "selective.intervals": lambda: ni.selective.intervals(X, y),
         "baselines.least_squares": lambda: ni.baselines.least_squares(X, y),
         "baselines.bootstrap_lasso": lambda: ni.baselines.bootstrap_lasso(X, y, **few),

@@ -54,7 +54,7 @@ def main():
                 *(f"{f:.2f}" for f in figures),
                 count,
             )
-    if "--huge" in sys.argv:
+    if not quick:
         start = time.perf_counter()
         immersion(*simulated(200, 10_000, 0.7))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

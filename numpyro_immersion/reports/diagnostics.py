@@ -1,7 +1,7 @@
 """Effective sample size and R-hat (Vehtari et al., 2021), for many coefficients at once.
 
-They equal ArviZ's, which works one coefficient at a time and so would take longer than the
-projection itself.
+They equal ArviZ's, apart from its rounding at the median. It works one coefficient at a time, and
+so would take longer than the projection itself.
 """
 
 from functools import lru_cache

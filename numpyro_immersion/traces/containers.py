@@ -1,7 +1,7 @@
 """Traces of any kind as plain dictionaries of datasets, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -28,6 +28,8 @@ class Groups:
     datasets: dict[str, xr.Dataset]
     attrs: dict[str, Any] = field(default_factory=dict)
     as_tree: bool = field(default_factory=arviz_uses_trees)
+    # Whether the draws came as bare arrays, so that their coordinates are not the user's.
+    bare: bool = False
 
     def __getitem__(self, name: str) -> xr.Dataset:
         return self.datasets[name]
@@ -69,9 +71,8 @@ def unpack(trace: Any) -> Groups:
     elif isinstance(trace, MCMC):
         groups = _from_mcmc(trace)
     elif isinstance(trace, Mapping):
-        groups = Groups(
-            {"posterior": draws_dataset({k: np.asarray(v)[None] for k, v in trace.items()})}
-        )
+        samples = {name: np.asarray(values)[None] for name, values in trace.items()}
+        groups = Groups({"posterior": draws_dataset(samples)}, bare=True)
     else:
         raise TypeError(
             "The trace must be an ArviZ trace, a NumPyro MCMC object or a dict of samples; got "
@@ -82,7 +83,7 @@ def unpack(trace: Any) -> Groups:
     datasets = {name: _by_chain(dataset) for name, dataset in groups.datasets.items()}
     if not set(SAMPLE_DIMS) <= set(datasets["posterior"].dims):
         raise ValueError("The posterior needs the dimensions chain and draw, or sample.")
-    return Groups(datasets, groups.attrs, groups.as_tree)
+    return replace(groups, datasets=datasets)
 
 
 def draws_dataset(
@@ -112,7 +113,7 @@ def _from_mcmc(mcmc: MCMC) -> Groups:
     extra = mcmc.get_extra_fields(group_by_chain=True)
     if "diverging" in extra:
         datasets["sample_stats"] = draws_dataset({"diverging": np.asarray(extra["diverging"])})
-    return Groups(datasets)
+    return Groups(datasets, bare=True)
 
 
 def _by_chain(dataset: xr.Dataset) -> xr.Dataset:

@@ -12,6 +12,7 @@ from .containers import Groups
 from .derived import find_derived, find_other_terms, is_mean_of_other_term
 from .fitted import FIT, STATISTICS, read_specification
 from .inputs import Inputs, complete, observed_name, stored_index
+from .layout import own_dims
 from .likelihood import against_response, without_response
 from .matching import Match
 from .models import read_model
@@ -23,11 +24,20 @@ from .specification import Rows, Specification
 
 
 def read_regression(groups: Groups, inputs: Inputs) -> Regression:
-    if inputs.model is not None:
-        return read_model(groups, inputs)
-    if inputs.model_args or inputs.model_kwargs:
+    if inputs.model is None and (inputs.model_args or inputs.model_kwargs):
         raise ValueError("model_args and model_kwargs belong to a NumPyro model. Pass model= too.")
-    return _read_trace(groups, inputs)
+    regression = (_read_trace if inputs.model is None else read_model)(groups, inputs)
+    return _named_after_columns(regression) if groups.bare else regression
+
+
+def _named_after_columns(regression: Regression) -> Regression:
+    groups, posterior = regression.groups, regression.posterior
+    layout, coding = regression.specification.layout, regression.specification.coding
+    dims = [dim for dim in own_dims(posterior, layout.coefficients[0]) if dim != layout.block_dim]
+    if not coding.named or len(layout.coefficients) > 1 or len(dims) != 1:
+        return regression
+    datasets = groups.datasets | {"posterior": posterior.assign_coords({dims[0]: coding.names})}
+    return replace(regression, groups=replace(groups, datasets=datasets))
 
 
 def _read_trace(groups: Groups, inputs: Inputs) -> Regression:
