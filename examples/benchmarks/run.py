@@ -9,7 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["projection", "maps", "functions", "wide", "streaming", "horseshoe", "kulprit_birthwt", "selective"]
+NAMES = [
+    "projection",
+    "maps",
+    "functions",
+    "wide",
+    "streaming",
+    "horseshoe",
+    "kulprit_birthwt",
+    "selective",
+]
 
 
 def main():
