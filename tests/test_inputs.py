@@ -255,3 +255,20 @@ def test_sizes_past_the_limits_are_refused_at_once(diabetes):
         ni.sample_conjugate(*diabetes, draws=10**9)
     with pytest.raises(ValueError, match=r"20,000 predictors is past the limit.*GB"):
         ni.sample_conjugate(np.broadcast_to(1.0, (10**6, 20_000)), np.zeros(10**6))
+
+
+def test_the_error_for_several_ties_says_what_to_drop(diabetes):
+    X, y = diabetes
+    X = X.assign(both=X["tc"] + X["glu"], older=X["age"] + 1, gap=X["bmi"] - X["map"])
+    with pytest.raises(ValueError, match="are tied") as error:
+        ni.sample_conjugate(X, y)
+    named = str(error.value).split("enough to drop")[1].split("'")[1::2]
+    assert len(named) == 3
+    assert len(ni.summary(ni.sample_conjugate(X.drop(columns=named), y, draws=20))) == 10
+
+
+def test_a_binary_response_is_not_silently_gaussian(diabetes):
+    X, y = diabetes
+    with pytest.warns(ni.ImmersionWarning, match="zeros and ones"):
+        ni.sample_conjugate(X, y > 150, draws=5)
+    ni.sample_conjugate(X, y > 150, draws=5, robust=True)

@@ -121,10 +121,20 @@ def test_arguments_that_were_not_the_fits_are_refused(fitted):
     with pytest.raises(ValueError, match="does not reproduce the trace's 'mu'"):
         ni.immerse(mcmc, model=horseshoe, model_args=(X[::-1], group, y))
     with pytest.raises(ValueError, match="X is not the matrix"):
-        ni.immerse(mcmc, X)
+        ni.immerse(mcmc, X[:, ::-1])
     without_effects = {k: v for k, v in mcmc.get_samples().items() if k != "u"}
     with pytest.raises(ValueError, match="lacks the model's sites 'u'"):
         ni.immerse(without_effects, model=horseshoe, model_args=(X, group, y))
+
+
+def test_x_that_the_model_rescales_only_names_the_columns(fitted):
+    mcmc, expected, X, _, _ = fitted
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    result = ni.immerse(mcmc, frame)
+    assert list(ni.summary(result).index) == [f"beta[{name}]" for name in frame]
+    np.testing.assert_allclose(draws(result, "beta"), draws(expected, "beta"))
+    with pytest.raises(ValueError, match="transforms its own X"):
+        ni.predict(result, frame, offset=0)
 
 
 def test_x_beside_a_model_names_the_columns_and_may_be_uncentred(fitted):

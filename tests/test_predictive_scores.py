@@ -143,3 +143,17 @@ def test_kfold_refuses_rows_that_do_not_pair(problem):
         ni.kfold(analysis(0), pd.DataFrame(X).add_prefix("x"), pd.Series(y, index=range(1, 101)))
     with pytest.raises(ValueError, match="folds must"):
         ni.kfold(analysis(0), X, y, folds=1)
+
+
+def test_kfold_predicts_a_rare_level_as_the_most_common(diabetes):
+    X, y = diabetes
+    site = np.where(X.index % 4, "north", "east")
+
+    def fit(X, y):
+        return ni.sample_conjugate(X, y, draws=20)
+
+    rare, common = (
+        ni.kfold(fit, X.assign(site=[first, *site[1:]]), y, folds=2) for first in ("west", "north")
+    )
+    scores = [s.elpd_i if hasattr(s, "elpd_i") else s.loo_i for s in (rare, common)]
+    assert scores[0][0] == scores[1][0]

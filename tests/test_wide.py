@@ -89,3 +89,21 @@ def test_nearly_tied_binary_columns(analyse, seed):
     table = analyse(X, 3.0 * X[:, 0] + rng.exponential(size=N), penalty="mcp")
     assert np.isfinite(table.astype(float)).all(axis=None)
     assert table["inclusion"].iloc[: P // 6].sum() >= 1
+
+
+def spectra(rng, n):
+    """Smooth curves at 80 wavelengths, nearly all of whose variance is a common level."""
+    bumps = np.exp(-(np.subtract.outer(np.linspace(0, 1, 8), np.linspace(0, 1, 80)) ** 2) * 20)
+    X = rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 8)) @ bumps
+    X += 1e-3 * rng.normal(size=X.shape)
+    return X, 100 * (X[:, 20] - X[:, 60]) + rng.normal(size=n)
+
+
+def test_near_copies_still_predict_and_are_warned_about(rng):
+    (X, y), (X_new, y_new) = spectra(rng, 70), spectra(rng, 500)
+    with pytest.warns(ni.ImmersionWarning, match="almost combinations"):
+        result = ni.immerse(ni.sample_conjugate(X, y, draws=15), X)
+    new = ni.predict(result, X_new)["y"].quantile([0.025, 0.975], ["chain", "draw"]).values
+    assert np.mean((new[0] < y_new) & (y_new < new[1])) > 0.85
+    errors = ni.predict(result, X_new)["mu"].mean(["chain", "draw"]).values - y_new
+    assert errors.std() < y_new.std() / 2

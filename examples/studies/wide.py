@@ -5,6 +5,8 @@
 X is fixed within a setting, so its nodewise lassos are solved once.
 """
 
+import warnings
+
 from _shared import SELECTION, SIGNALS, cell, run, selection, show, worst
 
 from numpyro_immersion.studies import Pipeline, RandomDesign, Setting
@@ -18,6 +20,9 @@ def main():
         for n, p in ((100, 200), (200, 1000))
         for name, correlation in (("independent", 0.0), ("AR(0.7)", 0.7))
     }
+    settings["n = 100, p = 200, AR(0.99)"] = Setting(RandomDesign(100, 200, 0.99)(0), SIGNALS)
+    # That design is warned about, and the table shows why.
+    warnings.filterwarnings("ignore", ".* distinct columns are almost combinations")
     study = run("wide", __doc__, settings, {"lasso": Pipeline(draws=DRAWS)}, 500, 2)
     study = study.sel(procedure="lasso")
     signals, subsets = study.isel(coefficient=slice(len(SIGNALS))), ("signals", "zeros")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..design.tables import Table, TableLike, as_frame
+from ..design.tables import Table, TableLike, as_frame, with_seen_levels
 
 
 class Fold(NamedTuple):
@@ -27,9 +27,7 @@ def split_rows(X: TableLike, table: Table, y: np.ndarray, labels: np.ndarray) ->
         held_out = labels == label
         kept = _varies(frame[~held_out]) | ~varies
         training, new = frame.loc[~held_out, kept], frame.loc[held_out, kept]
-        for factor in set(table.coding.levels) & set(training):
-            seen = new[factor].isin(training[factor].unique())
-            new = new.assign(**{factor: new[factor].where(seen, training[factor].mode().iloc[0])})
+        new = with_seen_levels(new, training, table.coding.levels)
         if not named and kept.all():
             training, new = training.to_numpy(), new.to_numpy()
         yield Fold(held_out, training, y[~held_out], new, y[held_out])

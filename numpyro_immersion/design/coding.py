@@ -73,7 +73,8 @@ class Coding:
         if missing := [source for source, name in found.items() if name is None]:
             raise ValueError(
                 f"X lacks the columns {listing(missing)}; it has {listing(frame.columns)}. "
-                "Add or rename them."
+                "Add or rename them. One row goes in as a frame, such as X.iloc[[0]]; and the raw "
+                "data of a formula go with its model=."
             )
         text = {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"}
         if not self.levels and not text:

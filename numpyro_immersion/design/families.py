@@ -45,13 +45,19 @@ class Family:
             return y
         return eta + (y - self.mean(eta, parameters)) / self.mean_slope(eta, parameters)
 
-    def level(self, y: np.ndarray, eta: np.ndarray, parameters: Parameters) -> float:
+    def level(
+        self,
+        y: np.ndarray,
+        eta: np.ndarray,
+        parameters: Parameters,
+        weights: np.ndarray | None = None,
+    ) -> float:
         """What must be added to `eta` for its means to average the same as y."""
         if not self.discrete:
-            return float(np.mean(y - eta))
+            return float(np.average(y - eta, weights=weights))
 
         def surplus(shift: float) -> float:
-            return float(self.mean(eta + shift, parameters).mean() - y.mean())
+            return float(np.average(self.mean(eta + shift, parameters) - y, weights=weights))
 
         reach = abs(eta).max() + 50
         if not surplus(-reach) < 0 < surplus(reach):

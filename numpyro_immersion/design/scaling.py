@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 from ..errors import caution, listing
 from ..solver import Geometry
 from .statistics import SufficientStats
-from .ties import TIE_TOLERANCE, find_copies, find_dependent
+from .ties import TIE_TOLERANCE, find_copies, find_dependent, find_redundant
 
 # A column is constant when its spread is this small against its mean.
 CONSTANT_TOLERANCE = 1e-14
@@ -190,11 +190,7 @@ class Scaling:
             for members in self.copies:
                 tied[members] = True
             if tied.any():
-                raise ValueError(
-                    f"The columns {listing(names[tied], 20)} are tied: one is a linear combination "
-                    "of the others and the intercept, so their effects cannot be told apart. Drop "
-                    "one (of a full set of dummies, the reference level)."
-                )
+                raise ValueError(self._describe_ties(np.flatnonzero(tied)))
         if self.copies:
             sets = [" = ".join(names[members][:4]) for members in self.copies]
             caution(
@@ -204,6 +200,23 @@ class Scaling:
             )
         if idle := [names[j] for j in np.flatnonzero(self.constant) if j != intercept_column]:
             caution(f"The columns {listing(idle)} are constant, so their coefficients are zero.")
+
+    def _describe_ties(self, tied: np.ndarray) -> str:
+        names = np.array(self.stats.names)[tied]
+        redundant = find_redundant(_second_moments(self.stats, self.options).submatrices(tied))
+        message = (
+            f"The columns {listing(names, 20)} are tied: some are linear combinations of the "
+            "others and the intercept, so their effects cannot be told apart. It is enough to drop "
+            f"{listing(names[redundant], 20)}."
+        )
+        if any(self.stats.coding.columns[j].level for j in tied[redundant]):
+            message += " For the dummies as columns, use pandas.get_dummies(X, drop_first=True)."
+        if self.options.gain != 1:
+            message += (
+                " If they are not tied in X, the fit predicts nearly every row with certainty: "
+                "check that the sampler converged, and that X does not separate y."
+            )
+        return message
 
 
 def constant_columns(stats: SufficientStats) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Users' arrays and frames as checked float64 matrices and vectors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +94,16 @@ def read_weights(weights: TableLike, table: Table) -> np.ndarray | None:
     return values
 
 
+def with_seen_levels(
+    new: pd.DataFrame, training: pd.DataFrame, factors: Iterable[str]
+) -> pd.DataFrame:
+    """Held-out rows, where a level that the training rows lack becomes their most common one."""
+    for factor in set(factors) & set(training):
+        seen = new[factor].isin(training[factor].unique())
+        new = new.assign(**{factor: new[factor].where(seen, training[factor].mode().iloc[0])})
+    return new
+
+
 def as_floats(values: TableLike, name: str) -> np.ndarray:
     try:
         if isinstance(values, pd.Series):
@@ -103,10 +114,10 @@ def as_floats(values: TableLike, name: str) -> np.ndarray:
             return np.ma.filled(values.astype(float), np.nan)
         return np.asarray(values, float)
     except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{name} must hold real numbers ({error}). Convert it; predictors that are text go in "
-            "a data frame, which codes them."
-        ) from error
+        remedy = (
+            "Text goes in a data frame, and a model in model=." if name == "X" else "Convert it."
+        )
+        raise ValueError(f"{name} must hold real numbers ({error}). {remedy}") from error
 
 
 def require_finite(values: np.ndarray, name: str, columns: list[str] | None = None) -> None:

@@ -1,6 +1,6 @@
 """The data behind each coefficient vector, as a weighted least-squares problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..models.pilot import Noise, sparse_pilot
 from ..traces.consistency import checked_draws
 from ..traces.layout import per_block
 from ..traces.regression import Regression
+from .secant import MeanFit, secant_term
 
 # The degrees of freedom of a noise level that is taken as known.
 KNOWN = 10**9
@@ -26,10 +27,14 @@ class Block:
     # Whether the projection centres X, which it may only if an intercept can take up the change.
     centre: bool
     carrier: int | None  # the constant column that is the intercept, if no variable is
+    # Where `stats` have had the secant update: those that describe the spread of the draws.
+    plain: SufficientStats | None = None
 
 
-def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Block]:
-    """`folds` is None unless cross-validation needs them."""
+def read_blocks(
+    regression: Regression, rule: str | float, folds: Any, seed: int | None
+) -> list[Block]:
+    folds = folds if rule in ("cv", "cv-1se") else None
     if folds is not None and not regression.has_response:
         raise ValueError("Cross-validation needs the response. Pass y=, or choose another lam.")
     stats, rows = regression.stats, regression.rows
@@ -38,14 +43,20 @@ def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Bl
             raise ValueError("Cross-validation needs X and y, or sufficient_stats(..., folds=10).")
         return [_block(regression, stats, 1.0)]
     assert rows is not None
-    response, fisher = _working_data(regression)
+    response, fisher, fit = _working_data(regression)
     prior = np.ones(len(rows.X)) if rows.weights is None else rows.weights
-    table = Table(rows.X, regression.specification.coding, None)
     count = regression.specification.layout.blocks(regression.posterior)
     labels = None
     if folds is not None:
         repeats = count if regression.specification.per_outcome else 1
         labels = np.repeat(fold_labels(folds, len(prior) // repeats, seed), repeats)
+
+    def summarise(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> SufficientStats:
+        table = Table(X, regression.specification.coding, None)
+        if labels is None:
+            return summarise_rows(table, y, weights)
+        return summarise_folds(table, y, weights, labels)
+
     blocks = []
     for number in range(count):
         own = prior if rows.block is None else prior * (rows.block == number)
@@ -56,11 +67,15 @@ def read_blocks(regression: Regression, folds: Any, seed: int | None) -> list[Bl
             )
         gain = float(np.average(fisher, weights=own))
         weights = None if (own * fisher == 1).all() else own * fisher / gain
-        if labels is None:
-            stats = summarise_rows(table, response, weights)
-        else:
-            stats = summarise_folds(table, response, weights, labels)
-        blocks.append(_block(regression, stats, gain))
+        block = _block(regression, summarise(rows.X, response, weights), gain)
+        # A number as lam asks for the stated objective; a rule asks for a good selection.
+        if fit is not None and isinstance(rule, str):
+            term = secant_term(fit, number, rows.X, own, block.centre)
+            if term is not None:
+                moved = response + term @ fit.coefficients[number]
+                updated = summarise(rows.X + term, moved, weights)
+                block = replace(block, stats=updated, plain=block.stats)
+        blocks.append(block)
     return blocks
 
 
@@ -86,13 +101,14 @@ def _check_centred(stats: SufficientStats) -> None:
         )
 
 
-def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
+def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray, MeanFit | None]:
     """y on the linear predictor's scale, and the Fisher weights at the posterior mean."""
     specification, posterior, rows = regression.specification, regression.posterior, regression.rows
     assert rows is not None
     family, n = specification.family, len(rows.X)
     response, fisher = np.zeros(n) if rows.y is None else rows.y, np.ones(n)
     offset = 0.0 if rows.offset is None else np.atleast_2d(rows.offset).mean(axis=0)
+    fit = None
     if family.weight is not None:
         mean = posterior[specification.variables].astype(float).mean(["chain", "draw"])
         eta = specification.linear_predictor(mean, rows._replace(offset=None))[0] + offset
@@ -103,7 +119,8 @@ def _working_data(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
             level = family.level(rows.y, eta, given)
             eta, offset = eta + level, offset + level
         response, fisher = family.working_response(response, eta, given), family.weight(eta, given)
-    return response - offset, fisher
+        fit = MeanFit(family, eta, given, specification.layout.read_coefficients(mean)[0])
+    return response - offset, fisher, fit
 
 
 def has_own_residuals(regression: Regression) -> bool:

@@ -154,7 +154,7 @@ def run_recipe(
     progressbar: bool,
 ) -> Groups:
     """Tune and project a checked regression."""
-    blocks = read_blocks(regression, folds if rule in ("cv", "cv-1se") else None, seed)
+    blocks = read_blocks(regression, rule, folds, seed)
     layout = regression.specification.layout
     beta, exact = layout.read_coefficients(regression.posterior), regression.exact_mean
     mean = beta.mean(axis=0) if exact is None else layout.read_coefficients(exact)[0]

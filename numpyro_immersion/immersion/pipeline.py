@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..design.scaling import Scaling
 from ..traces.regression import Regression
 from .blocks import Block, has_own_residuals, noise_level
 from .crossvalidation import cross_validate
@@ -74,7 +75,8 @@ def immerse_block(
     pooled = regression.specification.layout.block_dim and not regression.specification.per_outcome
     if not pooled:
         scaling.report_ties(block.carrier)
-    noise, centre = noise_level(regression, scaling, beta), scaling.inward(mean)
+    plain = scaling if block.plain is None else Scaling(block.plain, scaling.options)
+    noise, centre = noise_level(regression, plain, beta), scaling.inward(mean)
     wide = scaling.wide and not pooled
     if np.isnan(noise.sigma) and (wide or isinstance(lam, str)):
         raise ValueError(

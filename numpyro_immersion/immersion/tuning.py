@@ -9,7 +9,9 @@ from ..models.pilot import universal_lam
 from .projector import Projector
 
 RULES = ("auto", "cp", "bic", "universal", "cv", "cv-1se")
-GRID_SIZE, GRID_BATCH = 64, 32
+GRID_SIZE, WIDE_GRID_SIZE, GRID_BATCH = 64, 16, 32
+# A wide design's grid goes on, a decade at a time, while its best score is above this many n.
+UNDERFIT, MOST_EXTENSIONS = 1.3, 3
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,16 @@ def tune(
     if rule == "universal":
         return Tuning(universal, universal)
     cost = np.log(projector.scaling.n) if rule == "bic" else 2.0
+    extensions = MOST_EXTENSIONS if grid is None and projector.scaling.wide else 0
     grid = _noise_grid(projector, sigma) if grid is None else grid
     scores = _criterion(projector, mean, sigma, cost, grid)
+    # Nearly collinear columns need a far smaller lam before the fit comes down to the noise.
+    for _ in range(extensions):
+        if not np.nanmin(scores) > UNDERFIT * projector.scaling.n:
+            break
+        lower = grid[-1] * np.geomspace(1, 0.1, WIDE_GRID_SIZE + 1)[1:]
+        grid = np.r_[grid, lower]
+        scores = np.r_[scores, _criterion(projector, mean, sigma, cost, lower)]
     # Among equals the sparsest draws, but no sparser than it takes to reach the sparsest estimate.
     best = np.flatnonzero(scores <= np.nanmin(scores) + 1e-4)
     lam = float(grid[best[-1] if best[0] == 0 else best[0]])
@@ -76,7 +86,7 @@ def _noise_grid(projector: Projector, sigma: float) -> np.ndarray:
     top = 2 * max(universal, unit * np.sqrt(np.log(scaling.n) * diagonal.max())) / low
     # In a wide design, a small lam lets the draws interpolate the noise.
     bottom = (0.6 * universal if scaling.wide else 0.02 * unit * np.sqrt(diagonal.min())) / high
-    return np.geomspace(top, bottom, GRID_SIZE // (4 if scaling.wide else 1))
+    return np.geomspace(top, bottom, WIDE_GRID_SIZE if scaling.wide else GRID_SIZE)
 
 
 def _criterion(

@@ -11,6 +11,7 @@ from ..design.limits import check_entries
 from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats, summarise_rows
 from ..design.tables import TableLike, read_table, read_vector, read_weights
+from ..errors import caution
 from ..solver import Geometry
 from ..threads import blas_for
 from ..traces.containers import Trace
@@ -98,6 +99,11 @@ def sample_conjugate(
         check_draws(draws, chains, table.values.shape[1])
         y, weights = read_vector(y, "y", table), read_weights(weights, table)
         stats = summarise_rows(table, y, weights)
+        if not robust and y.any() and not y.all() and np.isin(y, (0, 1)).all():
+            caution(
+                "y is all zeros and ones, but this model is Gaussian. Fit a logistic regression "
+                "with NumPyro, PyMC or Bambi; or pass robust=True for a linear probability model."
+            )
 
     total = draws * chains
     prior = {"prior_precision": float(prior_precision), "b1": float(b1), "b2": float(b2)}

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from ..design.coding import Coding
 from ..design.statistics import fold_labels
-from ..design.tables import Table, TableLike, as_floats, as_frame, read_vector
+from ..design.tables import Table, TableLike, as_floats, as_frame, read_vector, with_seen_levels
 from ..errors import caution
 from ..traces.containers import SAMPLE_DIMS, Trace, unpack
 from ..traces.elpd import (
@@ -53,7 +53,11 @@ def loo(result: Trace, dense: Trace) -> Score:
         reader.groups, response, "The result has no log_likelihood. Pass log_likelihood=True."
     )
     own = pointwise_log_likelihood(
-        source, response, "The dense trace has no log_likelihood. Have its sampler compute one."
+        source,
+        response,
+        "The dense trace has no log_likelihood. Ask for one where the trace is made: pass "
+        "log_likelihood=True to sample_conjugate or arviz.from_numpyro, or call PyMC's or Bambi's "
+        "compute_log_likelihood.",
     )
     is_source = set(names) <= set(source["posterior"]) and np.array_equal(
         flatten(source["posterior"], names), reader.dense(names)
@@ -95,7 +99,8 @@ def kfold(
         Called as `fit(X, y, **columns)` on the rows outside each fold, and once on all rows. It
         returns anything that `predict` takes; or that and its Bambi or NumPyro model, as a pair.
     X, y
-        The predictors and the response, as numbers. For a Bambi model X is the whole frame.
+        The predictors and the response, as numbers. For a Bambi model X is the whole frame. A level
+        of a factor that a training set lacks is predicted as its most common one.
     folds, seed
         The number of random folds, or each row's fold. Scores that are to be compared need the same
         folds.
@@ -122,7 +127,11 @@ def kfold(
 
     def score(training: np.ndarray, tested: np.ndarray) -> np.ndarray:
         fitted = fit(X[training], y[training], **_take(columns, training))
-        return _log_density(fitted, X[tested], y[tested], _take(columns, tested))
+        result, model = fitted if isinstance(fitted, tuple) else (fitted, None)
+        reader, new = Result(result, immersed=False), X[tested]
+        if frame is not None:
+            new = with_seen_levels(new, X[training], reader.specification.coding.levels)
+        return _log_density(reader, model, new, y[tested], _take(columns, tested))
 
     everything = np.ones(len(X), bool)
     in_sample, held_out = score(everything, everything), np.empty(y.shape)
@@ -137,10 +146,10 @@ def _take(columns: dict[str, TableLike], rows: np.ndarray) -> dict[str, np.ndarr
     return {name: np.asarray(values)[rows] for name, values in columns.items()}
 
 
-def _log_density(fitted: Any, X: TableLike, y: np.ndarray, columns: dict[str, Any]) -> np.ndarray:
+def _log_density(
+    reader: Result, model: Any, X: TableLike, y: np.ndarray, columns: dict[str, Any]
+) -> np.ndarray:
     """Of each row under each draw."""
-    result, model = fitted if isinstance(fitted, tuple) else (fitted, None)
-    reader = Result(result, immersed=False)
     by_row = {name: columns[name] for name in BY_ROW if name in columns and model is None}
     keywords = None if model is None or is_bambi(model) else columns
     family, eta, given = read_predictive(

@@ -41,7 +41,7 @@ def refine(rule: RadialRule, geometry: Geometry, batch: Batch, u: np.ndarray) ->
                 changed |= abs(after - before) > 1e-4 * geometry.magnitude(before)
             moving = changed.any(axis=1)
             if rule.concavity:
-                settled = rows[~moving]
+                settled = rows[~moving | ~after.any(axis=1)]
                 u[settled] = _admit(rule, geometry, batch.take(settled), u[settled])
                 moving |= (u[rows] != after).any(axis=1)
             unsettled.append(rows[moving])

@@ -53,8 +53,9 @@ def read_numpyro(groups: Groups, inputs: Inputs) -> Regression:
     specification, rows, posterior = read_parameters(probe, specification, rows, moved)
     if users:
         match, X, order = users
-        shift = _shift(read_table(X, match.coding).values, rows.X[::outcomes])
-        specification = replace(specification, shift=shift)
+        specification = _relate(
+            specification, read_table(X, match.coding).values, rows.X[::outcomes]
+        )
     else:
         match, is_argument = _label(probe, layout, rows.X[::outcomes])
         specification, order = replace(specification, needs_model=not is_argument), []
@@ -165,13 +166,17 @@ def _read_rest(
     return eta - specification.linear_predictor(posterior, rows)
 
 
-def _shift(given: np.ndarray, X: np.ndarray) -> list[float] | None:
-    """What the model subtracts from the user's X."""
+def _relate(specification: Specification, given: np.ndarray, X: np.ndarray) -> Specification:
+    """How the model gets its matrix from the user's X: by a shift, or by rescaling as well."""
     if given.shape == X.shape:
         gap = given - X
         slack = 1e-5 * np.ptp(X, axis=0) + 1e-6 * abs(given).max(axis=0)
         if (abs(gap - gap.mean(axis=0)) <= slack).all():
-            return gap.mean(axis=0).tolist() if (abs(gap) > slack).any() else None
+            shift = gap.mean(axis=0).tolist() if (abs(gap) > slack).any() else None
+            return replace(specification, shift=shift)
+        ours, theirs = ((a - a.mean(axis=0)) * b.std(axis=0) for a, b in [(given, X), (X, given)])
+        if (abs(ours - theirs) <= 1e-4 * given.std(axis=0) * np.ptp(X, axis=0)).all():
+            return replace(specification, needs_model=True)
     raise ValueError(
         "X is not the matrix that the model multiplies the coefficients by. Leave X out: the model "
         "supplies its own."
