@@ -24,6 +24,10 @@ TRIAL_DRAWS, SETTLED_SHARE = 16, 0.7
 SHORTCUT_ENTRIES = 2**18
 
 _compiled: set[tuple] = set()
+# XLA's higher levels add a fifth to the time of a first call, and make this loop no faster.
+_compiled_iterate = jax.jit(
+    iterate, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 1}
+)
 
 
 def block_widths(p: int) -> tuple[int, int]:
@@ -108,7 +112,7 @@ class _Run:
         progress.residual[count:] = 0
         controls = np.array([self.problem.tolerance, budget, paused], float)
         with _eager_double():
-            progress = iterate(
+            progress = _compiled_iterate(
                 self.rule, self.geometry.factored, operators, batch, progress, controls
             )
         self._store(rows, progress)

@@ -60,7 +60,6 @@ def proximal_step(rule: Rule, z: Array, step: Array, batch: Batch, groups: Array
     return z * (rule.shrink(norm, step, *batch.parameters) / norm)
 
 
-@partial(jax.jit, static_argnames=("rule", "factored"))
 def iterate(
     rule: Rule,
     factored: bool,

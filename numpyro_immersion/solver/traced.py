@@ -15,6 +15,8 @@ from .rules import ProximalRule, RadialRule, Rule
 from .schedule import LATER_STAGE, stages
 from .splitting import Batch, Progress, iterate, proximal_step
 
+_iterate = jax.jit(iterate, static_argnums=(0, 1))
+
 
 def solve_traced(rule: Rule, problem: Problem) -> Solution:
     """Traced code cannot raise, so a draw that does not converge comes back as NaN."""
@@ -38,7 +40,7 @@ def _run_stages(rule: Rule, problem: Problem, batch: Batch) -> Progress:
     def stage(u: Array, residual: Array, budget: int) -> Progress:
         progress = Progress(u, residual, jnp.zeros(len(u), "int32"))
         controls = jnp.array([problem.tolerance, budget, 0], dtype)
-        return iterate(rule, geometry.factored, operators, batch, progress, controls)
+        return _iterate(rule, geometry.factored, operators, batch, progress, controls)
 
     def on_host(matrix: Array, batch: Batch, u: Array, pending: Array) -> np.ndarray:
         assert isinstance(rule, RadialRule)
