@@ -8,10 +8,9 @@ import sys
 import tracemalloc
 import warnings
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
-from problems import diabetes, duration, header, row, seconds, simulated
+from problems import cold_seconds, diabetes, duration, header, row, seconds, simulated
 
 import numpyro_immersion as ni
 
@@ -77,8 +76,7 @@ def peak_megabytes(call):
 
 
 def cold_and_warm(call):
-    jax.clear_caches()
-    return duration(seconds(call, 1)), duration(seconds(call, 2))
+    return duration(cold_seconds(call)), duration(seconds(call, 2))
 
 
 def growth():

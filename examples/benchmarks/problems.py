@@ -3,9 +3,11 @@
 import time
 from itertools import combinations_with_replacement
 
+import jax
 import numpy as np
 
 import numpyro_immersion as ni
+from numpyro_immersion.solver import eager
 
 SIGNALS = (-2, -1.5, 0.5, 1, 2)
 
@@ -41,6 +43,13 @@ def seconds(function, repeats=3):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def cold_seconds(function):
+    """The time of a call that finds nothing compiled."""
+    jax.clear_caches()
+    eager._compiled.clear()
+    return seconds(function, 1)
 
 
 def header(*columns):

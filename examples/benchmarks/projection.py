@@ -7,9 +7,17 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
-from problems import diabetes, duration, header, quadratic_diabetes, row, seconds, simulated
+from problems import (
+    cold_seconds,
+    diabetes,
+    duration,
+    header,
+    quadratic_diabetes,
+    row,
+    seconds,
+    simulated,
+)
 
 import numpyro_immersion as ni
 
@@ -33,8 +41,7 @@ def ours(X, y, folder, rules):
     for rule in rules:
         lam = float(ni.immerse(dense, X, lam=rule, progressbar=False).immersion["lam"])
         project = partial(ni.immerse, dense, X, lam=lam, progressbar=False)
-        jax.clear_caches()
-        cold, warm = seconds(project, 1), seconds(project, 7)
+        cold, warm = cold_seconds(project), seconds(project, 7)
         path = Path(folder, f"{X.shape[1]}{rule}.npz")
         theta = dense.posterior["beta"].values.reshape(-1, X.shape[1]) * X.std(axis=0)
         np.savez(path, X=(X - X.mean(axis=0)) / X.std(axis=0), theta=theta, threshold=lam / 2)
@@ -71,7 +78,10 @@ def main():
     names = [peer.partition("=")[0].replace("_", "-") for peer in peers]
     header("design", "lam", "non-zero", "`immerse`", "cold", *names)
     for (name, rule, warm, cold, share, _), *timings in zip(cases, *results):
-        ratios = [f"{t / warm:.3g}x" + "*" * (reached > 1e-5) for t, reached in timings]
+        ratios = [
+            f"{t / warm:,.{0 if t > 20 * warm else 1}f}x" + "*" * (reached > 1e-5)
+            for t, reached in timings
+        ]
         row(name, rule, f"{share:.0%}", duration(warm), duration(cold), *ratios)
     print("\n*: the peer stopped at a residual above 1e-5.")
 

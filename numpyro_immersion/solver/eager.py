@@ -37,7 +37,8 @@ def block_widths(p: int) -> tuple[int, int]:
     """
     if jax.default_backend() != "cpu":
         return (4096, 4096) if p <= 2048 else (512, 512)
-    return (1024, 32) if p <= 32 else (256, 16) if p <= 256 else (128, 16)
+    # At small p, a second width would cost more to compile than it saves in fifty calls.
+    return (512, 512) if p <= 32 else (256, 16) if p <= 256 else (128, 16)
 
 
 class _Run:
