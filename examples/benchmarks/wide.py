@@ -1,9 +1,10 @@
 """More predictors than rows: time and coverage beside hidimstat, and memory at p = 10,000."""
 
-import resource
+import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 from hidimstat import DesparsifiedLasso
@@ -55,11 +56,17 @@ def main():
                 count,
             )
     if not quick:
-        start = time.perf_counter()
-        immersion(*simulated(200, 10_000, 0.7))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(f"\n200 x 10,000, 4,000 draws: {time.perf_counter() - start:.0f} s, {peak:.1f} GB")
+        subprocess.run([sys.executable, __file__, "--huge"], check=True)
+
+
+def huge():
+    """Run in a process of its own, whose peak memory is then ours alone."""
+    start = time.perf_counter()
+    immersion(*simulated(200, 10_000, 0.7))
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    peak = int(status["VmHWM"].split()[0]) * 1024 / 1e9
+    print(f"\n200 x 10,000, 4,000 draws: {time.perf_counter() - start:.0f} s, {peak:.2f} GB")
 
 
 if __name__ == "__main__":
-    main()
+    huge() if "--huge" in sys.argv else main()

@@ -21,21 +21,28 @@ def by_entry(draws: np.ndarray) -> np.ndarray:
     return draws.reshape(-1, draws.shape[-1]).T
 
 
-def quantile(values: np.ndarray, level: float | np.ndarray) -> np.ndarray:
-    """For each row, the order statistic that a further draw stays under with probability `level`.
+def _rank(count: int, level: float | np.ndarray) -> np.ndarray:
+    """Of the order statistic that a further draw stays under with probability `level`.
 
     With few draws the usual quantile falls short of that, and coverage with it.
     """
-    count = values.shape[1]
-    rank = np.clip(np.ceil(np.asarray(level) * (count + 1) - 1e-9).astype(int), 1, count) - 1
+    return np.clip(np.ceil(np.asarray(level) * (count + 1) - 1e-9).astype(int), 1, count) - 1
+
+
+def quantile(values: np.ndarray, level: float | np.ndarray) -> np.ndarray:
+    """For each row, the order statistic of `_rank`."""
+    rank = _rank(values.shape[1], level)
     if rank.ndim:
         return np.sort(values, axis=1)[np.arange(len(values)), rank]
     return np.partition(np.ascontiguousarray(values), rank, axis=1)[:, rank]
 
 
 def equal_tailed(draws: np.ndarray, coverage: float) -> Bounds:
-    values, level = np.ascontiguousarray(by_entry(draws)), (1 + coverage) / 2
-    return Bounds(0.0 - quantile(-values, level), quantile(values, level))
+    # One copy, sorted in place: a wide design's draws take hundreds of megabytes.
+    values = np.array(by_entry(draws), order="C")
+    values.sort(axis=1)
+    rank = _rank(values.shape[1], (1 + coverage) / 2)
+    return Bounds(values[:, -1 - rank] + 0.0, values[:, rank] + 0.0)
 
 
 def around(estimate: np.ndarray, draws: np.ndarray, level: float | np.ndarray) -> Bounds:
