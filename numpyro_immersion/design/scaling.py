@@ -224,7 +224,7 @@ def constant_columns(stats: SufficientStats) -> np.ndarray:
     return _is_constant(np.sqrt(diagonal / stats.weight), stats.mean[:-1], Options())
 
 
-def _is_constant(spread: np.ndarray, centre: np.ndarray, options: Options) -> np.ndarray:
+def _is_constant(spread: np.ndarray | float, centre: np.ndarray, options: Options) -> np.ndarray:
     return spread <= CONSTANT_TOLERANCE * abs(centre) * np.sqrt(options.gain)
 
 

@@ -105,7 +105,7 @@ def _draw_atom(ax: Axes, share: float, height: float) -> None:
         bbox={"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1},
     )
     right = ax.secondary_yaxis(
-        "right", functions=(lambda y: np.divide(y, height), lambda q: np.multiply(q, height))
+        "right", functions=(lambda y: np.asarray(y) / height, lambda q: np.asarray(q) * height)
     )
     right.set_ticks([0, 0.5, 1])
     right.set_ylabel("probability of exactly 0")

@@ -27,7 +27,7 @@ def h(lambda0: ArrayLike, zeta: ArrayLike, sign: ArrayLike = 0) -> np.ndarray:
     `zeta` is the least-squares error in standard errors. The true `sign` picks h_+, h_0 or h_-.
     """
     bias, zeta = half_penalty(lambda0), np.asarray(zeta, float)
-    active = special.erf(abs(zeta - np.sign(sign) * bias) / np.sqrt(2))
+    active = special.erf(abs(zeta - np.sign(np.asarray(sign)) * bias) / np.sqrt(2))
     inactive = special.ndtr(abs(abs(zeta) - bias)) - special.ndtr(-abs(zeta) - bias)
     return np.where(np.asarray(sign) == 0, inactive, active)[()]
 

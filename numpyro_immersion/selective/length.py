@@ -11,7 +11,7 @@ GRID, ZOOMS = np.linspace(0, 1, 17), 7
 
 def has_infinite_mean(pieces: np.ndarray, tails: Tails) -> np.ndarray:
     """Propositions 1 to 3: the expected length is infinite if the union is bounded on a side."""
-    return np.isfinite(outer_ends(pieces)).any(axis=0) | (not tails.misses.all())
+    return np.isfinite(np.stack(outer_ends(pieces))).any(axis=0) | (not tails.misses.all())
 
 
 def length_bounds(union: np.ndarray, tails: Tails) -> tuple[float, float]:

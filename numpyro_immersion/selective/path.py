@@ -96,6 +96,7 @@ def _follow(
         if not (going := np.isfinite(now)).all():
             if not going.any():
                 return
+            state: tuple[np.ndarray, ...]
             state = labels, now, column, covariance, signs, model, heading, pull
             labels, now, column, covariance, signs, model, heading, pull = (a[going] for a in state)
             active.keep(going)
