@@ -12,6 +12,17 @@ class ConvergenceError(RuntimeError):
     """Some draws did not reach the optimality tolerance."""
 
 
+class RowError(ValueError):
+    """Bad input in one row. Its arguments are the text before the row's number, that, and after."""
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
+
+    def numbered_from(self, first: int) -> "RowError":
+        before, row, after = self.args
+        return RowError(before, row + first, after)
+
+
 def caution(message: str) -> None:
     warn(message, ImmersionWarning, stacklevel=3)
 

@@ -1,16 +1,16 @@
 """Share the cores between our own threads and those of BLAS, which would fight them."""
 
-import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from threading import Lock
 from typing import Any
 
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
-CORES = os.cpu_count() or 1
+CORES = cpu_count()
 # Past this many columns, BLAS's own threads gain more than they cost.
 WIDEST_SERIAL = 512
 
@@ -20,31 +20,19 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _Limit:
-    """The setting is for the whole process: the first caller sets it and the last restores it."""
+@contextmanager
+def limit_blas(threads: int = 1) -> Iterator[int]:
+    """Hold BLAS to at most `threads`, and give the number that it had.
 
-    def __init__(self) -> None:
-        self.lock, self.callers, self.original, self.restore = Lock(), 0, 1, ExitStack()
-
-    @contextmanager
-    def __call__(self, threads: int = 1) -> Iterator[int]:
-        """Hold BLAS to at most `threads`, and give the number that it had."""
-        with self.lock:
-            if not self.callers:
-                found = _libraries().lib_controllers
-                self.original = min((library.num_threads for library in found), default=1)
-                self.restore.enter_context(_libraries().limit(limits=min(threads, self.original)))
-            self.callers += 1
-        try:
-            yield self.original
-        finally:
-            with self.lock:
-                self.callers -= 1
-                if not self.callers:
-                    self.restore.close()
-
-
-limit_blas = _Limit()
+    The setting is for the whole process. Only the main thread changes it, so that changes nest and
+    are undone in order.
+    """
+    found = min((library.num_threads for library in _libraries().lib_controllers), default=1)
+    if found <= threads or threading.current_thread() is not threading.main_thread():
+        yield found
+    else:
+        with _libraries().limit(limits=threads):
+            yield found
 
 
 def blas_for(columns: int) -> AbstractContextManager:
@@ -59,3 +47,9 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
         return list(map(function, items))
     with limit_blas(CORES // workers), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(function, items))
+
+
+def batches(count: int, length: int) -> list[slice]:
+    """Runs of at most `length` of `count` items, which bound the working memory."""
+    length = max(length, 1)
+    return [slice(first, min(first + length, count)) for first in range(0, count, length)]

@@ -33,6 +33,11 @@ def diabetes_sparse(diabetes_dense):
 
 
 @pytest.fixture(scope="session")
+def diabetes_lasso(diabetes_dense):
+    return ni.immerse(diabetes_dense, ni.datasets.diabetes()[0], lam="cp")
+
+
+@pytest.fixture(scope="session")
 def analyse():
     """The three calls of the main job."""
 

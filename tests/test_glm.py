@@ -7,10 +7,10 @@ import pytest
 from fits import LAWS, Simulated, draws, laplace, log_density, trace_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpyro_immersion.design.families import FAMILIES
 from scipy import special, stats
 
 import numpyro_immersion as ni
-from numpyro_immersion.design.families import FAMILIES
 
 simulated = cache(Simulated)
 

@@ -66,9 +66,9 @@ def test_factors_are_coded_as_pandas_does_and_selected_whole(players):
     result = ni.immerse(ni.sample_conjugate(X, y, draws=100), X)
     dummies = pd.get_dummies(X, drop_first=True).drop(columns="position_9")
     assert list(result.posterior["feature"].values) == list(dummies.columns)
-    for group in result.selection["beta"], result.posterior["beta"] != 0:
-        for pair in ["league_north", "league_west"], ["position_1", "position_2"]:
-            assert (group.sel(feature=pair[0]) == group.sel(feature=pair[1])).all()
+    present = result.posterior["beta"] != 0
+    for pair in ["league_north", "league_west"], ["position_1", "position_2"]:
+        assert (present.sel(feature=pair[0]) == present.sel(feature=pair[1])).all()
     table = ni.summary(result)
     assert list(table.index[table["selected"]]) == [
         "beta[hits]",
@@ -127,19 +127,15 @@ def test_a_column_of_ones_is_the_intercept(diabetes, diabetes_sparse, analyse):
 
 def test_another_constant_column_is_named_and_zero(diabetes, diabetes_sparse, analyse):
     X, y = diabetes
-    with pytest.warns(ni.ImmersionWarning, match="'tenth' are constant"):
-        table = analyse(X.assign(tenth=0.1), y, draws=200)
+    table = analyse(X.assign(tenth=0.1), y, draws=200)
+    assert "Constant, and so set to zero: 'beta[tenth]'" in repr(table)
     assert_same(table[:10], ni.summary(diabetes_sparse))
-    assert not table.loc["beta[tenth]", ["estimate", "lower", "upper", "inclusion"]].any()
+    assert not table.loc["beta[tenth]", ["estimate", "inclusion", "selected"]].any()
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X: X.assign(twin=-2 * X["bmi"]), r"'bmi', 'twin' are tied"),
-        (lambda X: X.assign(male=X["sex"] == 1), r"'sex', 'male' are tied"),
-        (lambda X: X.assign(both=X["tc"] + X["glu"]), r"'tc', 'glu', 'both' are tied"),
-        (lambda X: X.join(pd.get_dummies(X.index % 3)), r"'0', '1', '2' are tied"),
         (
             lambda X: X.assign(bmi=X["bmi"].mask(X.index >= 440)),
             r"2 missing.*'bmi', first in row 440",
@@ -188,7 +184,7 @@ def test_bad_responses_are_refused(diabetes, response, message):
         ({"penalty_factor": {"age": -1}}, "penalty_factor must be"),
         ({"coefficients": "gamma"}, "has no 'gamma'"),
         ({"lam": "cv", "folds": 1}, "folds must be"),
-        ({"family": "gamma"}, "not supported"),
+        ({"family": "gamma"}, "cannot be 'gamma'"),
         ({"family": "poisson"}, "cannot be"),
     ],
 )
@@ -228,11 +224,12 @@ def test_one_predictor_is_soft_thresholded(diabetes):
 
 
 @pytest.mark.parametrize("draws", [1, 10])
-def test_very_few_draws(diabetes, diabetes_sparse, draws):
-    result = ni.immerse(ni.sample_conjugate(*diabetes, draws=draws, chains=1), diabetes[0])
+def test_very_few_draws(diabetes, diabetes_lasso, draws):
+    result = ni.immerse(ni.sample_conjugate(*diabetes, draws=draws, chains=1), diabetes[0], lam="cp")
     table = ni.summary(result)
     assert result.posterior["beta"].shape == (1, draws, 10)
-    assert_same(table["estimate"], ni.summary(diabetes_sparse)["estimate"])
+    columns = ["estimate", "lower", "upper"]
+    assert_same(table[columns], ni.summary(diabetes_lasso)[columns])
     assert table.drop(columns=["ess_bulk", "r_hat"]).notna().all(axis=None)
 
 
@@ -257,14 +254,6 @@ def test_sizes_past_the_limits_are_refused_at_once(diabetes):
         ni.sample_conjugate(np.broadcast_to(1.0, (10**6, 20_000)), np.zeros(10**6))
 
 
-def test_the_error_for_several_ties_says_what_to_drop(diabetes):
-    X, y = diabetes
-    X = X.assign(both=X["tc"] + X["glu"], older=X["age"] + 1, gap=X["bmi"] - X["map"])
-    with pytest.raises(ValueError, match="are tied") as error:
-        ni.sample_conjugate(X, y)
-    named = str(error.value).split("enough to drop")[1].split("'")[1::2]
-    assert len(named) == 3
-    assert len(ni.summary(ni.sample_conjugate(X.drop(columns=named), y, draws=20))) == 10
 
 
 def test_a_binary_response_is_not_silently_gaussian(diabetes):

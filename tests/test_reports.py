@@ -4,10 +4,10 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro_immersion.traces.diagnostics import diagnose
 from scipy import signal
 
 import numpyro_immersion as ni
-from numpyro_immersion.reports.diagnostics import diagnose
 from numpyro_immersion.traces.containers import draws_dataset
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro_immersion.design.families import FAMILIES
+from numpyro_immersion.studies.approximation import normal_approximation
 from scipy import stats
 
 import numpyro_immersion as ni
-from numpyro_immersion.design.families import FAMILIES
-from numpyro_immersion.studies.approximation import normal_approximation
 
 
 @pytest.fixture

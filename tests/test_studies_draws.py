@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from numpyro_immersion.design.families import BERNOULLI, POISSON
+from numpyro_immersion.studies.approximation import normal_approximation
 from scipy.optimize import minimize
 from scipy.special import expit
 
 import numpyro_immersion as ni
-from numpyro_immersion.design.families import BERNOULLI, POISSON
-from numpyro_immersion.studies.approximation import normal_approximation
 
 
 @pytest.fixture

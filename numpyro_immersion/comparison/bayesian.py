@@ -9,11 +9,13 @@ from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats
 from ..design.tables import TableLike
 from ..errors import ConvergenceError, caution
+from ..families import GAUSSIAN, as_family
 from ..models.exact import check_draws
-from ..reports.diagnostics import diagnose
+from ..models.glm import read_family, read_rows
+from ..result import fitted_trace
 from ..traces.containers import Trace
-from ..traces.fitted import fitted_trace
-from .chains import Sampler, Samples, gibbs_chain, nuts_chain, run_chains
+from ..traces.diagnostics import diagnose
+from .chains import Rows, Sampler, Samples, gibbs_chain, glm_chain, nuts_chain, run_chains
 from .collapsed import Basis, reduce_rows
 from .models import horseshoe_prior, laplace_prior, regularised_prior
 from .priors import Laplace, Prior
@@ -34,6 +36,7 @@ class Run(NamedTuple):
     sampler: str
     intercept: bool
     standardize: bool
+    family: str
 
 
 def horseshoe(
@@ -47,6 +50,7 @@ def horseshoe(
     sampler: str = "gibbs",
     intercept: bool = True,
     standardize: bool = True,
+    family: str = "gaussian",
     global_scale: float = 1.0,
 ) -> Trace:
     """Sample `horseshoe_model`. Poor mixing and divergences raise an `ImmersionWarning`.
@@ -66,6 +70,9 @@ def horseshoe(
     standardize
         Whether the prior is for columns scaled to unit variance. Results are always in the units of
         X.
+    family
+        "gaussian", "bernoulli", "poisson" or "negative_binomial". The last three are sampled by
+        NUTS, with the priors of a Gaussian model whose sigma is that of one row's score.
     global_scale
         The width of the half-Cauchy prior on `tau`. To expect s coefficients that matter, use s /
         ((p - s) sqrt(n)).
@@ -77,7 +84,7 @@ def horseshoe(
     """
     data = read_data(X, y)
     prior = horseshoe_prior(_shape(data), global_scale)
-    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)
+    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize, family)
     return _fit("horseshoe", prior, data, run)
 
 
@@ -92,6 +99,7 @@ def regularised_horseshoe(
     sampler: str = "gibbs",
     intercept: bool = True,
     standardize: bool = True,
+    family: str = "gaussian",
     global_scale: float | None = None,
     slab_scale: float = 2.0,
     slab_df: float = 4.0,
@@ -102,7 +110,7 @@ def regularised_horseshoe(
     """
     data = read_data(X, y)
     prior = regularised_prior(_shape(data), global_scale, slab_scale, slab_df)
-    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)
+    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize, family)
     return _fit("regularised horseshoe", prior, data, run)
 
 
@@ -117,6 +125,7 @@ def bayesian_lasso(
     sampler: str = "gibbs",
     intercept: bool = True,
     standardize: bool = True,
+    family: str = "gaussian",
     rate: float | str | None = None,
     rate_prior: tuple[float, float] | None = None,
 ) -> Trace:
@@ -134,7 +143,7 @@ def bayesian_lasso(
         columns of unit length, divide the inverse scale by n.
     """
     data = read_data(X, y)
-    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize)
+    run = Run(draws, chains, seed, warmup, sampler, intercept, standardize, family)
     if isinstance(rate, str):
         if rate != "empirical":
             raise ValueError(f"rate must be a positive number, 'empirical' or None; got {rate!r}.")
@@ -148,6 +157,10 @@ def _shape(data: Data) -> tuple[int, int]:
 
 
 def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False) -> Trace:
+    if as_family(run.family) != GAUSSIAN:
+        if empirical:
+            raise ValueError("rate='empirical' is for the Gaussian family. Leave rate out.")
+        return _fit_glm(name, prior, data, run._replace(sampler="nuts"))
     sampler, warmup = _read_run(run, *_shape(data))
     scaling = Scaling(data.stats, Options(bool(run.intercept), bool(run.standardize)))
     check_regression(scaling)
@@ -180,8 +193,44 @@ def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False)
         samples,
         data.stats,
         y=data.y,
+        constants={"X": data.table and data.table.values},
         estimate={key: values.mean(axis=(0, 1)) for key, values in coefficients.items()},
         sample_stats=None if diverging is None else {"diverging": diverging},
+        attrs=attrs,
+    )
+
+
+def _fit_glm(name: str, prior: Prior, data: Data, run: Run) -> Trace:
+    family, warmup = read_family(run.family), _read_run(run, *_shape(data))[1]
+    if data.table is None or not run.intercept:
+        raise ValueError(f"The {family.name} family needs the rows of X and y, and an intercept.")
+    y = read_rows(family, data.table.values, data.y, None, None)[1]
+    scaling = Scaling(data.stats, Options(standardize=bool(run.standardize)))
+    X, mean = scaling.columns_inward(data.table.values - scaling.centre), y.mean()
+    # Piironen and Vehtari's stand-in for sigma.
+    sigma = (mean * (1 - mean) if family.name == "bernoulli" else mean) ** -0.5
+    generators = np.random.default_rng(run.seed).spawn(run.chains)
+    samples = run_chains(glm_chain, Rows(family, X, y, sigma), prior, warmup, run.draws, generators)
+    diverging, beta = samples.pop("diverging"), scaling.outward(samples.pop("beta"))
+    samples = {
+        "beta": beta,
+        "intercept": samples.pop("intercept") - beta @ scaling.centre,
+    } | samples
+    attrs = {"kernel": "nuts", "warmup": warmup} | _check_mixing(
+        name,
+        samples,
+        data.stats.names,
+        diverging,
+        "Raise warmup, or try the regularised horseshoe.",
+    )
+    return fitted_trace(
+        name,
+        samples,
+        data.stats,
+        family=family,
+        y=y,
+        constants={"X": data.table.values},
+        sample_stats={"diverging": diverging},
         attrs=attrs,
     )
 
@@ -224,7 +273,11 @@ def _most_likely_rate(prior: Laplace, samples: Samples) -> dict[str, float]:
 
 
 def _check_mixing(
-    name: str, samples: Samples, features: list[str], diverging: np.ndarray | None
+    name: str,
+    samples: Samples,
+    features: list[str],
+    diverging: np.ndarray | None,
+    remedy: str = "Use sampler='gibbs', which cannot diverge.",
 ) -> dict[str, float]:
     labels = [
         label
@@ -243,6 +296,6 @@ def _check_mixing(
     if diverging is not None and diverging.any():
         caution(
             f"{diverging.sum()} of the {diverging.size} draws of the {name} diverged, so they may "
-            "be biased. Use sampler='gibbs', which cannot diverge."
+            f"be biased. {remedy}"
         )
     return {"max_r_hat": r_hat.max(), "min_ess_bulk": ess.min()}

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..design.scaling import Scaling
+from ..design.scaling import Scaling, gram_root
 from ..solver import Array
 
 # Wide designs are padded with rows of zeros, so that folds of nearly one size share a compilation.
@@ -61,7 +61,7 @@ def reduce_rows(scaling: Scaling, basis: Basis) -> Reduced:
         response = np.pad(scaling.response_root * n**0.5 / basis.unit, padding)
         return Reduced(columns, response, 0.0, df, None, (columns**2).sum(axis=1))
     gram = n * basis.inward(basis.inward(scaling.geometry.matrix).T)
-    columns = np.linalg.cholesky(gram)
+    columns = gram_root(gram).T if scaling.dependent.any() else np.linalg.cholesky(gram)
     response = basis.inward(scaling.least_squares) @ columns / basis.unit
     leftover = n * float(scaling.mean_squared_error(scaling.least_squares)) / basis.unit**2
     return Reduced(columns, response, max(leftover, 0.0), df, gram, gram.diagonal())

@@ -14,15 +14,17 @@ import pandas as pd
 from ..design.statistics import fold_labels
 from ..design.tables import TableLike, read_table, read_vector
 from ..errors import ConvergenceError, ImmersionWarning, caution, listing
+from ..families import as_family
 from ..models.exact import check_draws
 from ..penalties.base import Map
 from ..reports.credibility import check_coverage
 from .fits import Fit, Scores, as_fit
 from .folds import Fold, split_rows
-from .methods import Custom, Immersion, Method, method_named
+from .methods import Custom, Immersion, Method, Task, method_named
 from .tables import Comparison
 
 DEFAULT_METHODS = ("immersion", "horseshoe", "bayesian_lasso", "bootstrap_lasso", "least_squares")
+DEFAULT_GLM_METHODS = ("immersion", "horseshoe", "bayesian_lasso", "dense")
 
 
 @dataclass
@@ -42,6 +44,7 @@ def compare(
     y: TableLike,
     methods: str | Sequence[str] | Mapping[str, Any] | None = None,
     *,
+    family: str = "gaussian",
     coverage: float = 0.95,
     folds: int | TableLike | None = 5,
     draws: int = 4000,
@@ -56,7 +59,7 @@ def compare(
     methods
         Names, or a dict from labels of your choice to any of:
 
-        - a name: "immersion", or "immersion_mcp" and so on for each penalty; "horseshoe",
+        - a name: "immersion", or "immersion_mcp" and so on for each penalty; "dense", "horseshoe",
           "regularised_horseshoe", "bayesian_lasso", "bootstrap_lasso", "least_squares";
           "polyhedral", "polyhedral_signs", "umau", "split", "randomized", "fission", "posi"
         - an object from `penalties`, for immersion with it
@@ -66,6 +69,9 @@ def compare(
 
         By default: immersion, the horseshoe, the Bayesian lasso, the bootstrap lasso and, where
         there are rows enough, least squares.
+    family
+        "gaussian", "bernoulli", "poisson" or "negative_binomial". For the last three the default
+        methods are immersion, the horseshoe, the Bayesian lasso and the dense posterior.
     coverage
         Of the intervals.
     folds
@@ -80,14 +86,21 @@ def compare(
     -------
     Comparison
         It has the data frames `coefficients` and `methods`.
+
+    Examples
+    --------
+    >>> found = ni.compare(*ni.datasets.diabetes(), ["immersion", "least_squares"], draws=400)
+    >>> list(found.methods.index)
+    ['immersion', 'least_squares']
     """
     check_coverage(coverage)
     table = read_table(X)
     response, (n, p) = read_vector(y, "y", table), table.values.shape
     check_draws(draws, 1, p)
-    if isinstance(folds, pd.Series):
-        folds = read_vector(pd.Series(pd.factorize(folds)[0], folds.index), "folds", table)
-    labels = None if folds is None else fold_labels(folds, n, seed)
+    labels = None if folds is None else fold_labels(folds, n, seed, table.index)
+    task = Task(X, response, coverage, seed, draws, as_family(family).name)
+    if methods is None and task.family != "gaussian":
+        methods = DEFAULT_GLM_METHODS
     if methods is None:
         fewest = n if labels is None else n - np.bincount(labels).max()
         methods = [name for name in DEFAULT_METHODS if name != "least_squares" or fewest > p + 1]
@@ -96,17 +109,14 @@ def compare(
     for label, given in _read_methods(methods).items():
         method, start = given if isinstance(given, Method) else None, perf_counter()
         with _gathering(label) as messages:
-            if method:
-                fit = method(X, response, coverage, seed, draws)
-            else:
-                fit = as_fit(given, X, response, coverage)
+            fit = method(task) if method else as_fit(given, X, response, coverage)
         seconds = perf_counter() - start if method else np.nan
         entries[label] = _Entry(method, fit, seconds, Scores(*np.full((2, n), np.nan)), messages)
 
     if labels is not None:
         for fold in split_rows(X, table, response, labels):
             for label, entry in entries.items():
-                _score(label, entry, fold, coverage, seed, draws)
+                _score(label, entry, fold, task._replace(X=fold.X, y=fold.y))
     notes = _notes(entries)
     for note in notes:
         caution(note)
@@ -164,14 +174,12 @@ def _gathering(label: str) -> Iterator[list[str]]:
             )
 
 
-def _score(
-    label: str, entry: _Entry, fold: Fold, coverage: float, seed: int | None, draws: int
-) -> None:
+def _score(label: str, entry: _Entry, fold: Fold, task: Task) -> None:
     if entry.method is None:
         return
     try:
         with _gathering(label) as messages:
-            fit = entry.method(fold.X, fold.y, coverage, seed, draws)
+            fit = entry.method(task)
             scores = fit.score(fold.X_new, fold.y_new)
     except (ValueError, ConvergenceError) as error:
         entry.fold_messages.append(

@@ -1,23 +1,25 @@
 """What any method's result comes down to: a table of coefficients, and a way to score new rows."""
 
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import stats
 
 from ..design.coding import Coding
-from ..design.families import GAUSSIAN
 from ..design.tables import TableLike, infer_coding, read_table, read_vector
 from ..errors import listing
+from ..read import Request, read
 from ..reports.summary import summary
+from ..reports.validation import held_out_law, log_mean
+from ..result import FIT, IMMERSION, SELECTION, Result
 from ..selective import true_values
 from ..selective.targets import TARGET as SELECTIVE_TARGET
-from ..traces.adopted import adopted
-from ..traces.containers import Trace
-from ..traces.observations import read_rows
-from ..traces.result import Result
+from ..threads import batches
+from ..traces.containers import Trace, unpack
+from ..traces.layout import draw_count
 
 # The coefficient that an interval is for.
 FULL_MODEL, SELECTED_MODEL = "full model", "selected model"
@@ -51,19 +53,17 @@ class Fit(ABC):
 
     @abstractmethod
     def score(self, X: TableLike, y: TableLike) -> Scores:
-        """The squared error of the estimate's prediction, and the log predictive density."""
+        """The squared error of the mean prediction, and the log predictive density."""
 
     @abstractmethod
     def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
         """What each row's interval aims at, if the mean of y is X @ beta plus a constant."""
 
 
-def as_fit(
-    result: Any, X: TableLike, y: TableLike, coverage: float, calibration: str = "general"
-) -> Fit:
+def as_fit(result: Any, X: TableLike, y: TableLike, coverage: float) -> Fit:
     if isinstance(result, pd.DataFrame):
         return SelectiveFit(result, X, y, coverage)
-    return TraceFit(result, X, y, coverage, calibration)
+    return TraceFit(result, X, y, coverage)
 
 
 def coefficient_table(features: list[str], target: str, **columns: Any) -> pd.DataFrame:
@@ -73,22 +73,28 @@ def coefficient_table(features: list[str], target: str, **columns: Any) -> pd.Da
 
 
 class TraceFit(Fit):
-    def __init__(
-        self, trace: Trace, X: TableLike, y: TableLike, coverage: float, calibration: str
-    ) -> None:
-        groups = adopted(trace, X, y)
-        self.result, self.reader = trace, Result(groups, immersed=False)
+    def __init__(self, trace: Trace, X: TableLike, y: TableLike, coverage: float) -> None:
+        groups, own = unpack(trace), None
+        if IMMERSION not in groups and FIT not in groups:
+            with warnings.catch_warnings():
+                # A trace is shown with its own intervals, whatever its likelihood.
+                warnings.filterwarnings("ignore", "Only the draws were used")
+                reading = read(trace, Request(X, y))
+            groups, own = reading.groups, reading.specification
+        self.result, self.reader = trace, Result(groups, immersed=False, specification=own)
         specification = self.reader.specification
-        if specification.family.discrete or specification.layout.block_dim:
+        if specification.layout.block_dim:
             raise ValueError(
-                "Only linear regressions with one vector of coefficients can be compared. Use "
-                "summary for this trace."
+                "Only one vector of coefficients can be compared. Use summary for this trace."
             )
-        table, coding = summary(groups, coverage, calibration), infer_coding(X)
+        table, coding = (
+            summary(groups, coverage, var_names=specification.layout.coefficients),
+            infer_coding(X),
+        )
         names = ("estimate", "lower", "upper", "inclusion", "selected")
         features = _features(specification.coding, coding)
         columns = {name: table[name].to_numpy() for name in names}
-        if self.reader.has_selection and not self.reader.is_immersed:
+        if SELECTION in groups and not self.reader.is_immersed:
             # A resampled method chooses by its fit to the data, not by a vote of its refits.
             columns["selected"] = columns["estimate"] != 0
         position = {name: j for j, name in enumerate(coding.names)}
@@ -97,20 +103,17 @@ class TraceFit(Fit):
         self.r_hat = float(self.reader.record.attrs.get("max_r_hat", table["r_hat"].max()))
 
     def score(self, X: TableLike, y: TableLike) -> Scores:
-        reader, specification = self.reader, self.reader.specification
-        if specification.extra_terms:
-            raise ValueError(f"The model has {specification.extra_terms}, which new rows lack.")
-        rows = read_rows(specification, reader.posterior, X, y=y)
-        assert rows.y is not None
-        estimate, p = reader.estimate(reader.layout.names), rows.X.shape[1]
-        error = rows.y - rows.X @ estimate[:p] - estimate[p:].sum()
-        draws = reader.draws(reader.layout.coefficients)[..., 0].size
-        length, parts = max(CHUNK_ENTRIES // draws, 1), []
-        for first in range(0, len(error), length):
-            part = rows._replace(X=rows.X[first : first + length], y=rows.y[first : first + length])
-            pointwise = specification.log_likelihood(reader.posterior, part)
-            parts.append(special.logsumexp(pointwise, axis=0) - np.log(draws))
-        return Scores(error**2, np.concatenate(parts))
+        parts, rows = [], getattr(X, "iloc", X)
+        for part in batches(len(y), CHUNK_ENTRIES // draw_count(self.reader.posterior)):
+            law = held_out_law(self.reader, rows[part], y[part])
+            parts.append(((y[part] - law.mean().mean(axis=0)) ** 2, log_mean(law.log_likelihood())))
+        scores, reader = Scores(*map(np.concatenate, zip(*parts))), self.reader
+        if reader.is_immersed or FIT not in reader.groups or not law.family.quadratic:
+            return scores
+        # Our own linear methods have an estimate that is free of Monte Carlo error.
+        design, estimate = read_table(X, reader.specification.coding).values, reader.estimate(reader.layout.names)
+        fitted = design @ estimate[: design.shape[1]] + estimate[design.shape[1] :].sum()
+        return scores._replace(squared_error=(y - fitted) ** 2)
 
     def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
         return pd.Series(beta, infer_coding(X).names).reindex(self.table.index).to_numpy(float)
@@ -169,7 +172,7 @@ class SelectiveFit(Fit):
     def score(self, X: TableLike, y: TableLike) -> Scores:
         design = read_table(X, self.coding)
         y, mean = read_vector(y, "y", design), self.intercept + design.values @ self.beta
-        return Scores((y - mean) ** 2, GAUSSIAN.log_density(y, mean, {"sigma": self.sigma}))
+        return Scores((y - mean) ** 2, stats.norm.logpdf(y, mean, self.sigma))
 
     def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
         values = true_values(self.result, X, read_table(X).values @ beta)

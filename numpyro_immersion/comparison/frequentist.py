@@ -1,25 +1,25 @@
 """Least squares and the bootstrap lasso, as traces whose quantiles are their intervals."""
 
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, stats
+from scipy import stats
 
+from ..coordinates import Coordinates
 from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats, fold_labels, summarise_folds
 from ..design.tables import TableLike
-from ..immersion.crossvalidation import cross_validate
-from ..immersion.pipeline import ESTIMATE_TOLERANCE
-from ..immersion.projector import Projector, Recipe
+from ..immersion.loss import ESTIMATE_TOLERANCE, Loss
+from ..immersion.settings import Settings, read_lam
 from ..immersion.structure import Structure
-from ..immersion.tuning import read_lam, tune
+from ..immersion.tuning import tune
 from ..models.exact import check_draws, sample_conjugate
-from ..models.pilot import sparse_pilot
 from ..penalties import Lasso
-from ..traces.adopted import renamed
-from ..traces.containers import Trace
-from ..traces.fitted import fitted_trace
+from ..reference.wide import sparse_pilot
+from ..result import FIT, fitted_trace
+from ..traces.containers import Trace, unpack
 from .regression import Seed, check_regression, in_user_units, read_data
 
 CHUNK_ENTRIES = 2**20
@@ -46,15 +46,23 @@ def least_squares(
             f"Least squares leaves no residuals with {scaling.geometry.size} predictors and "
             f"{scaling.n} rows. Use a method that shrinks, such as the horseshoe."
         )
-    trace = sample_conjugate(X, y, draws=draws, chains=chains, seed=seed, intercept=intercept)
-    return renamed(trace, "least squares")
+    groups = unpack(
+        sample_conjugate(X, y, draws=draws, chains=chains, seed=seed, intercept=intercept)
+    )
+    groups.datasets[FIT] = groups[FIT].assign_attrs(method="least squares")
+    return groups.pack()
 
 
 def t_half_widths(scaling: Scaling, coverage: float) -> np.ndarray:
-    """Half the length of each exact least-squares interval; 0 for a constant column."""
-    lower = np.linalg.cholesky(scaling.geometry.matrix * scaling.n)
-    root = scaling.outward(linalg.solve_triangular(lower, np.eye(len(lower)), lower=True))
-    errors = scaling.least_squares_noise() * np.linalg.norm(root, axis=0)
+    """Half the length of each exact least-squares interval; 0 for a constant column, and infinite for
+    one that is a combination of others.
+    """
+    errors = (
+        np.linalg.norm(scaling.outward(scaling.whitening), axis=0)
+        * scaling.least_squares_noise()
+        / np.sqrt(scaling.n)
+    )
+    errors[scaling.aliases().any(axis=0) & ~scaling.constant] = np.inf
     return stats.t.ppf((1 + coverage) / 2, scaling.residual_df) * errors
 
 
@@ -102,16 +110,25 @@ def bootstrap_lasso(
         raise ValueError(f"threshold must be a number of at least 0; got {threshold!r}.")
     rng = np.random.default_rng(seed)
     if rule in ("cv", "cv-1se"):
-        labels = fold_labels(folds, n, int(rng.integers(2**63)))
+        labels = fold_labels(folds, n, int(rng.integers(2**63)), table.index)
         statistics = summarise_folds(table, y, None, labels)
     factors = pd.factorize(np.array(table.coding.sources))[0] if table.coding.levels else None
-    recipe = Recipe(Lasso(), Structure(np.ones(p), factors, []), bool(standardize))
-    projector = recipe.projector(statistics, bool(intercept))
-    scaling, geometry = projector.scaling, projector.scaling.geometry
+    settings = Settings(
+        Lasso(),
+        Structure(np.ones(p), factors, []),
+        "cp" if rule == "auto" else rule,
+        standardize=bool(standardize),
+    )
+    options = replace(settings.options, centre=bool(intercept))
+    scaling = Coordinates.of_statistics(statistics, options).scaling
     check_regression(scaling)
-
-    lam = _choose_lam(rule, projector)
-    fit = projector.path(scaling.least_squares, np.array([lam]), ESTIMATE_TOLERANCE)[0]
+    coordinates = Coordinates.of_statistics(
+        statistics, options, scaling.outward(scaling.least_squares)[None]
+    )
+    noise = sparse_pilot(scaling).sigma if scaling.wide else scaling.least_squares_noise()
+    loss, geometry = Loss(coordinates, settings, noise / np.sqrt(n)), scaling.geometry
+    lam = tune(loss, None).lam
+    fit = loss.path(scaling.least_squares, np.array([lam]), ESTIMATE_TOLERANCE)[0][0]
     df = max(n - bool(intercept) - np.count_nonzero(fit), 1)
     sigma = scaling.noise(float(scaling.mean_squared_error(fit)), df)
     size = geometry.magnitude(fit * np.sqrt(geometry.diagonal / geometry.group_sizes))
@@ -119,12 +136,14 @@ def bootstrap_lasso(
 
     rows = scaling.columns_inward(table.values - scaling.centre)
     shifts, mean_errors, spreads = _resample(rows, y - rows @ centre, draws * chains, rng)
-    refits = projector.project(centre + shifts, lam, centre).coefficients
+    refits = loss.solve(
+        replace(loss.problem(centre + shifts, lam), start=centre, label="resamples")
+    ).coefficients
     samples = in_user_units(scaling, fit - (refits - centre), -mean_errors)
     samples["sigma"] = sigma / spreads
     selected = scaling.support(refits)
-    if (carrier := scaling.intercept_column()) is not None:
-        selected[:, carrier] = True
+    if (column := scaling.intercept_column()) is not None:
+        selected[:, column] = True
     return fitted_trace(
         "bootstrap lasso",
         {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()},
@@ -134,16 +153,6 @@ def bootstrap_lasso(
         selected=selected.reshape(chains, draws, p),
         attrs={"lam": lam, "threshold": float(threshold)},
     )
-
-
-def _choose_lam(rule: str | float, projector: Projector) -> float:
-    scaling = projector.scaling
-    if not isinstance(rule, str):
-        return rule
-    if rule.startswith("cv"):
-        return cross_validate(rule, projector, scaling.stats.folds, None).lam
-    sigma = sparse_pilot(scaling).sigma if scaling.wide else scaling.least_squares_noise()
-    return tune(rule, projector, scaling.least_squares, sigma, None).lam
 
 
 def _resample(

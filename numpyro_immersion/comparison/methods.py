@@ -1,9 +1,8 @@
 """The named methods. Each is called in the same way, and each can be pickled."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ..design.tables import TableLike
 from ..errors import listing
 from ..immersion.immerse import immerse
 from ..models.exact import sample_conjugate
+from ..models.glm import sample_glm
 from ..penalties import BY_NAME, PenaltyLike
 from ..traces.containers import Trace
 from .bayesian import bayesian_lasso, horseshoe, regularised_horseshoe
@@ -22,56 +22,75 @@ from .frequentist import bootstrap_lasso, least_squares, t_half_widths
 CHAINS = 4
 
 
-class Method(ABC):
-    @abstractmethod
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        """Fit the method, with `draws` draws or resamples in all if it takes any."""
+class Task(NamedTuple):
+    """One data set, and what every method is told about it."""
+
+    X: TableLike
+    y: np.ndarray
+    coverage: float
+    seed: int | None
+    draws: int  # or resamples, in all
+    family: str = "gaussian"
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return {"draws": -(-self.draws // CHAINS), "chains": CHAINS, "seed": self.seed}
+
+    def dense(self) -> Trace:
+        if self.family == "gaussian":
+            return sample_conjugate(self.X, self.y, **self.sampling)
+        return sample_glm(self.X, self.y, self.family, **self.sampling)
+
+    def require_gaussian(self) -> None:
+        if self.family != "gaussian":
+            raise ValueError(f"This method is for a Gaussian response, not a {self.family} one.")
 
 
-def _sampling(seed: int | None, draws: int) -> dict[str, Any]:
-    return {"draws": -(-draws // CHAINS), "chains": CHAINS, "seed": seed}
+@dataclass(frozen=True)
+class Method:
+    """By itself, the dense posterior under weak priors."""
+
+    def __call__(self, task: Task) -> Fit:
+        return as_fit(self.run(task), task.X, task.y, task.coverage)
+
+    def run(self, task: Task) -> Any:
+        """A trace, or a table of selective intervals."""
+        return task.dense()
 
 
 @dataclass(frozen=True)
 class Immersion(Method):
-    """`sample_conjugate`, then `immerse`."""
+    penalty: PenaltyLike = "auto"
 
-    penalty: PenaltyLike = "lasso"
-    lam: str | float = "auto"
-    calibration: str = "general"
-
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        dense = sample_conjugate(X, y, **_sampling(seed, draws))
-        result = immerse(dense, X, penalty=self.penalty, lam=self.lam, seed=seed, progressbar=False)
-        return as_fit(result, X, y, coverage, self.calibration)
+    def run(self, task: Task) -> Trace:
+        return immerse(
+            task.dense(), task.X, penalty=self.penalty, seed=task.seed, progressbar=False
+        )
 
 
 @dataclass(frozen=True)
-class Baseline(Method):
-    """A function of `baselines`, or a `functools.partial` of one."""
+class Shrinkage(Method):
+    sampler: Callable[..., Trace]
 
-    function: Callable[..., Trace]
-
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        return as_fit(self.function(X, y, **_sampling(seed, draws)), X, y, coverage)
+    def run(self, task: Task) -> Trace:
+        return self.sampler(task.X, task.y, family=task.family, **task.sampling)
 
 
-@dataclass(frozen=True)
+class Bootstrap(Method):
+    def run(self, task: Task) -> Trace:
+        task.require_gaussian()
+        return bootstrap_lasso(task.X, task.y, **task.sampling)
+
+
 class LeastSquares(Method):
     """Its intervals come from the t distribution itself, not from draws of it."""
 
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        fit = TraceFit(least_squares(X, y, **_sampling(seed, draws)), X, y, coverage, "general")
-        half = t_half_widths(Scaling(fit.reader.statistics()[0]), coverage)
-        table = fit.table
+    def __call__(self, task: Task) -> Fit:
+        task.require_gaussian()
+        fit = TraceFit(
+            least_squares(task.X, task.y, **task.sampling), task.X, task.y, task.coverage
+        )
+        half, table = t_half_widths(Scaling(fit.reader.statistics()[0]), task.coverage), fit.table
         lower = np.where(half > 0, table["estimate"] - half, table["lower"])
         upper = np.where(half > 0, table["estimate"] + half, table["upper"])
         fit.table = table.assign(
@@ -82,39 +101,34 @@ class LeastSquares(Method):
 
 @dataclass(frozen=True)
 class Selective(Method):
-    """`selective.intervals`. With no more rows than predictors it needs `sigma`."""
-
     method: str = "polyhedral"
     condition: str = "model"
-    lam: float | None = None
-    sigma: float | None = None
 
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        table = selective.intervals(X, y, coverage=coverage, seed=seed, **vars(self))
-        return as_fit(table, X, y, coverage)
+    def run(self, task: Task) -> Any:
+        task.require_gaussian()
+        return selective.intervals(
+            task.X, task.y, coverage=task.coverage, seed=task.seed, **vars(self)
+        )
 
 
 @dataclass(frozen=True)
 class Custom(Method):
-    """A user's function of X and y, which returns a trace or a table of selective intervals."""
+    """A user's function of X and y."""
 
     function: Callable[[TableLike, TableLike], Any]
 
-    def __call__(
-        self, X: TableLike, y: TableLike, coverage: float, seed: int | None, draws: int
-    ) -> Fit:
-        return as_fit(self.function(X, y), X, y, coverage)
+    def run(self, task: Task) -> Any:
+        return self.function(task.X, task.y)
 
 
 METHODS: dict[str, Method] = {
     "immersion": Immersion(),
     **{f"immersion_{penalty}": Immersion(penalty) for penalty in BY_NAME},
-    "horseshoe": Baseline(horseshoe),
-    "regularised_horseshoe": Baseline(regularised_horseshoe),
-    "bayesian_lasso": Baseline(bayesian_lasso),
-    "bootstrap_lasso": Baseline(bootstrap_lasso),
+    "dense": Method(),
+    "horseshoe": Shrinkage(horseshoe),
+    "regularised_horseshoe": Shrinkage(regularised_horseshoe),
+    "bayesian_lasso": Shrinkage(bayesian_lasso),
+    "bootstrap_lasso": Bootstrap(),
     "least_squares": LeastSquares(),
     "polyhedral": Selective(),
     "polyhedral_signs": Selective(condition="signs"),

@@ -26,8 +26,7 @@ def read_data(X: TableLike | SufficientStats, y: TableLike) -> Data:
 
 
 def check_regression(scaling: Scaling) -> None:
-    """Refuse tied columns, a constant y, and a perfect fit that leaves rows to spare."""
-    scaling.report_ties(scaling.intercept_column())
+    """Refuse a constant y, and a perfect fit that leaves rows to spare."""
     if scaling.wide:
         scaling.noise(scaling.response_variance, scaling.n)
     else:
@@ -40,8 +39,8 @@ def in_user_units(scaling: Scaling, u: np.ndarray, error: np.ndarray) -> dict[st
     if not scaling.options.centre:
         return {"beta": beta}
     level = scaling.stats.mean[-1] + error - beta @ scaling.centre
-    carrier = scaling.intercept_column()
-    if carrier is None:
+    column = scaling.intercept_column()
+    if column is None:
         return {"beta": beta, "intercept": level}
-    beta[..., carrier] = level
+    beta[..., column] = level
     return {"beta": beta}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..reports.table import rounded
 from .fits import SELECTED_MODEL
 
 MOST_FEATURES = 25
@@ -110,23 +111,17 @@ class Comparison:
 
 
 def _number(value: float) -> str:
-    return "-" if np.isnan(value) else f"{value:.0f}" if 999 < abs(value) < 1e6 else f"{value:.3g}"
-
-
-def _rounded(unit: float, *values: float) -> list[str]:
-    """The values, to the second digit of `unit`."""
-    if not 1e-5 < unit < 1e6:
-        return [_number(value) for value in values]
-    decimals = max(1 - int(np.floor(np.log10(unit))), 0)
-    return [f"{value:z.{decimals}f}" if value else "0" for value in values]
+    return "-" if np.isnan(value) else rounded(value)
 
 
 def _with_error(value: float, error: float) -> str:
-    return "{} ({})".format(*_rounded(error, value, error)) if error > 0 else _number(value)
+    return f"{rounded(value, error)} ({rounded(error, error)})" if error > 0 else _number(value)
 
 
 def _interval(row: Any) -> str:
     if np.isnan(row.length):
         return "- "
-    estimate, lower, upper = _rounded(row.length, row.estimate, row.lower, row.upper)
+    estimate, lower, upper = (
+        rounded(value, row.length) for value in (row.estimate, row.lower, row.upper)
+    )
     return f"{estimate} [{lower}, {upper}]{'*' if row.selected else ' '}"

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import listing
+from ..errors import RowError, listing
+from .labels import folded, match_names
+from .limits import check_predictors, check_table
+
+# A number as people type it, perhaps with a currency, a per cent sign or another kind of minus.
+NUMBER = r"\s*[-+\u2212\u2013(]?\s*[$\u20ac\u00a3\u00a5]?\s*-?[\d.,' ]*\d\.?([eE][-+]?\d+)?\s*[%$\u20ac)]?\s*"
+INTERCEPT_COLUMNS = ("intercept", "(intercept)", "const", "constant", "ones", "1")
 
 
 class Column(NamedTuple):
@@ -29,13 +35,22 @@ class Coding:
         return cls(tuple(Column(str(name), str(name)) for name in names), {}, named)
 
     @classmethod
-    def infer(cls, frame: pd.DataFrame) -> "Coding":
-        """Code as `pandas.get_dummies(frame, drop_first=True)` does: numbers, then dummies."""
+    def infer(cls, frame: pd.DataFrame, *, first_level: bool = False) -> "Coding":
+        """Code as `pandas.get_dummies(frame, drop_first=True)` does: numbers, then dummies.
+
+        Unless `first_level`, a rare first level of a text column does not serve as the reference.
+        """
         levels = {
             name: found
             for name, dtype in frame.dtypes.items()
             if dtype.kind not in "fiub" and (found := _levels(frame[name])) is not None
         }
+        dummies = sum(max(len(found) - 1, 1) for found in levels.values())
+        check_predictors(frame.shape[1] - len(levels) + dummies, len(frame))
+        for name, found in levels.items():
+            if not first_level and not isinstance(frame[name].dtype, pd.CategoricalDtype):
+                counts = frame[name].value_counts().rename(_label).groupby(level=0).sum()
+                levels[name] = with_filled_reference(found, counts[found].to_numpy())
         columns = [Column(name, name) for name in frame.columns if name not in levels]
         for name, found in levels.items():
             columns += [Column(f"{name}_{level}", name, level) for level in found[1:] or found]
@@ -49,6 +64,17 @@ class Coding:
     @property
     def sources(self) -> list[str]:
         return [column.source for column in self.columns]
+
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        """Each factor's level that has no column."""
+        coded = {column[1:] for column in self.columns}
+        return {
+            source: lacking[0]
+            for source, levels in self.levels.items()
+            if len(lacking := [level for level in levels if (source, level) not in coded]) == 1
+            and len(levels) > 1
+        }
 
     def select(self, names: Sequence[str]) -> "Coding | None":
         """The coding whose columns are `names`, or None if the table cannot supply them all.
@@ -77,6 +103,7 @@ class Coding:
                 "data of a formula go with its model=."
             )
         text = {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"}
+        check_table(len(frame), len(self.columns))
         if not self.levels and not text:
             return frame[list(found.values())].to_numpy(float, na_value=np.nan)
         labels = {s: self._labels(s, frame[found[s]]) for s in sources if s in self.levels}
@@ -90,9 +117,10 @@ class Coding:
     def _labels(self, source: str, column: pd.Series) -> np.ndarray:
         codes, seen = pd.factorize(column)
         if (codes < 0).any():
-            raise ValueError(
-                f"Column {source!r} of X lacks {(codes < 0).sum()} values, first in row "
-                f"{np.argmax(codes < 0)}. Drop those rows, or give them a level of their own."
+            raise RowError(
+                f"Column {source!r} of X lacks {(codes < 0).sum()} values, first in row ",
+                np.argmax(codes < 0),
+                ". Drop those rows, or give them a level of their own.",
             )
         labels = match_names([_label(level) for level in seen], self.levels[source])
         if new := [level for level, label in zip(seen, labels) if label is None]:
@@ -103,20 +131,20 @@ class Coding:
         return np.array(labels, object)[codes]
 
     def to_json(self) -> dict[str, Any]:
-        return {"columns": self.columns, "levels": self.levels, "named": self.named}
+        columns = [[column.name, column.source, column.level] for column in self.columns]
+        return {"columns": columns, "levels": self.levels, "named": self.named}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Coding":
         return cls(tuple(Column(*c) for c in saved["columns"]), saved["levels"], saved["named"])
 
 
-def match_names(wanted: Iterable[str], known: Iterable[str]) -> list[str | None]:
-    """Each wanted name's spelling in `known`, overlooking case and outer spaces where safe."""
-    exact = set(known)
-    loose: dict[str, str | None] = {}
-    for name in exact:
-        loose[_fold(name)] = None if _fold(name) in loose else name
-    return [name if name in exact else loose.get(_fold(name)) for name in wanted]
+def with_filled_reference(levels: list[str], counts: np.ndarray) -> list[str]:
+    """The commonest level first, if the first has one row or under a fifth of an equal share."""
+    if counts[0] >= max(counts.mean() / 5, 2):
+        return levels
+    commonest = levels[int(counts.argmax())]
+    return [commonest, *(level for level in levels if level != commonest)]
 
 
 def require_unique(names: Sequence[str]) -> None:
@@ -124,10 +152,6 @@ def require_unique(names: Sequence[str]) -> None:
     if index.has_duplicates:
         repeated = index[index.duplicated()].unique()
         raise ValueError(f"X has several columns named {listing(repeated)}. Rename them.")
-
-
-def _fold(name: str) -> str:
-    return name.strip().casefold()
 
 
 def _label(level: object) -> str:
@@ -138,10 +162,12 @@ def _numbers(column: pd.Series) -> np.ndarray:
     numbers = pd.to_numeric(column, errors="coerce")
     stray = (numbers.isna() & column.notna()).to_numpy()
     if stray.any():
-        raise ValueError(
+        raise RowError(
             f"Column {column.name!r} of X should hold numbers, but {stray.sum()} of its values are "
-            f"text, first {column.iloc[stray.argmax()]!r} in row {stray.argmax()}. Convert them "
-            "(check the decimal and thousands separators), or make the column categorical."
+            f"text, first {column.iloc[stray.argmax()]!r} in row ",
+            stray.argmax(),
+            ". Convert them (check the decimal and thousands separators, symbols and marks for missing values), or make the "
+            "column categorical.",
         )
     return numbers.to_numpy(float, na_value=np.nan)
 
@@ -155,12 +181,13 @@ def _levels(column: pd.Series) -> list[str] | None:
     distinct = pd.Series(column.dropna().unique(), dtype=object)
     if distinct.empty or distinct.map(lambda value: isinstance(value, bool | np.bool_)).all():
         return None
-    if distinct.astype(str).str.fullmatch(r"\s*[-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?\s*").mean() > 0.5:
+    numeric = distinct.astype(str).str.fullmatch(NUMBER)
+    if max(numeric.mean(), column.isin(distinct[numeric]).mean()) > 0.5:
         return None
     levels = sorted({_label(level) for level in distinct})
-    folded = pd.Series([_fold(level) for level in levels])
-    if folded.duplicated().any():
-        alike = np.array(levels)[folded.duplicated(keep=False)]
+    plain = pd.Series([folded(level) for level in levels])
+    if plain.duplicated().any():
+        alike = np.array(levels)[plain.duplicated(keep=False)]
         raise ValueError(
             f"Column {column.name!r} of X has levels that differ only in case or spaces: "
             f"{listing(alike)}. Spell them alike, or keep them apart as a categorical column."

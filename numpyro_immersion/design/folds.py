@@ -7,6 +7,7 @@ from operator import add
 import numpy as np
 import pandas as pd
 
+from .labels import aligned
 from .moments import SufficientStats
 from .products import summarise_rows
 from .tables import Table, TableLike
@@ -61,9 +62,11 @@ class Folds:
         return runs.argsort(axis=1).ravel()[skipped : skipped + n]
 
 
-def fold_labels(folds: int | TableLike, n: int, seed: int | None) -> np.ndarray:
+def fold_labels(
+    folds: int | TableLike, n: int, seed: int | None, index: pd.Index | None = None
+) -> np.ndarray:
     """Each row's fold, numbered from 0: random for a count, or as the user labelled them."""
-    plan = Folds.read(folds, seed)
+    plan = Folds.read(aligned(folds, index, "folds"), seed)
     plan.check_rows(n)
     return plan.labels(0, n)
 

@@ -4,6 +4,7 @@ MAX_PREDICTORS = 100_000
 # The most predictors for which the p x p cross-products are formed, as they are when n > p.
 MAX_GRAM_PREDICTORS = 15_000
 MAX_ENTRIES = 250_000_000
+MAX_TABLE_ENTRIES = 1_000_000_000
 
 
 def check_predictors(p: int, rows: float = float("inf")) -> None:
@@ -24,4 +25,13 @@ def check_entries(draws: int, width: int, what: str = "coefficients", copies: in
             f"{draws:,} draws of {width:,} {what} is past the limit of {MAX_ENTRIES:,} values: it "
             f"would need about {copies * 8 * draws * width / 1e9:,.1f} GB. Use at most "
             f"{MAX_ENTRIES // width:,} draws."
+        )
+
+
+def check_table(rows: int, columns: int) -> None:
+    if rows * columns > MAX_TABLE_ENTRIES:
+        raise ValueError(
+            f"{rows:,} rows of {columns:,} columns, dummies included, is past the limit of "
+            f"{MAX_TABLE_ENTRIES:,} values: it would need {8 * rows * columns / 1e9:,.0f} GB. Pass "
+            "it to sufficient_stats in chunks, or as a sparse matrix."
         )

@@ -13,7 +13,8 @@ import xarray as xr
 from scipy import sparse
 
 from ..errors import caution, listing
-from .coding import Coding, match_names
+from .coding import Coding
+from .labels import match_names
 from .limits import check_predictors
 
 FORMAT_KEY, FORMAT_VERSION = "sufficient_stats_format", 1

@@ -47,9 +47,9 @@ def tally_partitions(X: Any, y: TableLike, weights: TableLike, folds: Folds | No
     try:
         return tallies[0].compute()
     except _PartitionError as failure:
-        number, message = failure.args
+        number, error = failure.args
     with numbered_from(sum(known[:number] or compute(*map(delayed(len), blocks[:number])))):
-        raise ValueError(message)
+        raise error
 
 
 def _after(first: int, block: Any) -> int:
@@ -65,7 +65,7 @@ def _tally(
     try:
         return tally_chunk(X, y, weights, folds, first)
     except ValueError as error:
-        raise _PartitionError(number, str(error)) from None
+        raise _PartitionError(number, error) from None
 
 
 def _pool(*tallies: Tally) -> Tally:

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import null_space
+from scipy.linalg.lapack import dtrtri
 
-from ..errors import caution, listing
 from ..solver import Geometry
+from .coding import INTERCEPT_COLUMNS
+from .labels import folded
 from .statistics import SufficientStats
-from .ties import TIE_TOLERANCE, find_copies, find_dependent, find_redundant
+from .ties import TIE_TOLERANCE, find_copies, find_dependent
 
 # A column is constant when its spread is this small against its mean.
 CONSTANT_TOLERANCE = 1e-14
@@ -24,8 +26,8 @@ class Options:
     standardize: bool = True
     groups: np.ndarray | None = None
     factors: np.ndarray | None = None
-    # The mean Fisher weight of a generalised linear model, which multiplies the Gram matrix.
-    gain: float = 1.0
+    # How many unpenalised columns were regressed out of the statistics beforehand.
+    absorbed: int = 0
 
 
 class _Group(NamedTuple):
@@ -47,7 +49,7 @@ class Scaling:
         self.centre = stats.mean[:-1] * self.options.centre
         moments = _second_moments(stats, self.options)
         self.spread = np.sqrt(moments.diagonal[:-1])
-        self.constant = _is_constant(self.spread, self.centre, self.options)
+        self.constant = _is_constant(self.spread, self.centre)
         varying = np.flatnonzero(~self.constant)
         if not varying.size:
             raise ValueError("Every column of X is constant, so there is nothing to select.")
@@ -87,32 +89,67 @@ class Scaling:
     def _build_geometry(self, moments: Geometry, groups: np.ndarray | None) -> None:
         self.response_variance = float(moments.diagonal[-1])
         size = len(self.factors)
-        self.residual_df = self.n - size - self.options.centre
-        self.wide = self.residual_df < 1
+        room = self.n - self.options.centre - self.options.absorbed
+        # Wide: least squares would leave no residuals.
+        self.wide, self.residual_df = room <= size, room - size
         self.dependent = np.zeros(size, bool)
-        if not self.wide:
-            products = self.columns_inward(moments.dense())
-            gram = self.columns_inward(products[:-1].T)
-            self.dependent = find_dependent(gram)
-            self.wide = bool(self.dependent.any())
         if self.wide:
-            root = moments.matrix if moments.factored else _root(moments.matrix)
+            root = moments.matrix if moments.factored else gram_root(moments.matrix)
             self.geometry = Geometry(self.columns_inward(root), groups, factored=True)
             # y in the basis of the root's rows.
             self.response_root = root[:, -1]
             self.covariance = self.response_root @ self.geometry.matrix
         else:
+            products = self.columns_inward(moments.dense())
+            gram = self.columns_inward(products[:-1].T)
             self.geometry, self.covariance = Geometry(gram, groups), products[-1]
+            self.dependent = find_dependent(gram)
+            if self.dependent.any():
+                self.residual_df = room - len(self.whitening)
+
+    @cached_property
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues of the correlations, and their vectors as rows in solver coordinates."""
+        spread = np.sqrt(self.geometry.diagonal)
+        values, vectors = np.linalg.eigh(self.geometry.matrix / spread / spread[:, None])
+        return values, vectors.T / spread
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """A matrix R with R C R' = I, and a row for each direction that the data identify."""
+        if not self.dependent.any():
+            return dtrtri(np.linalg.cholesky(self.geometry.matrix), lower=True)[0]
+        values, vectors = self._spectrum
+        kept = values > max(TIE_TOLERANCE, values[0])
+        return vectors[kept] / np.sqrt(values[kept, None])
+
+    def aliases(self) -> np.ndarray:
+        """Changes of the coefficients, as rows, that change no fitted value.
+
+        Those that a wide design has only for lack of rows are left out.
+        """
+        p, constant = len(self.constant), np.flatnonzero(self.constant)
+        parts = [(np.arange(p) == constant[:, None]) * 1.0]
+        for group in self._groups:
+            spread = self.spread[group.columns]
+            within = null_space(group.inward.T / spread).T / spread
+            parts.append(np.zeros((len(within), p)))
+            parts[-1][:, group.columns] = within
+        if self.dependent.any():
+            parts.append(self.outward(self._spectrum[1][: -len(self.whitening)]))
+        aliases = np.vstack(parts)
+        size = abs(aliases) * np.where(self.constant, 1, self.spread)
+        return np.where(size > 1e-6 * size.max(axis=1, keepdims=True), aliases, 0)
+
+    def by_slot(self, values: np.ndarray) -> np.ndarray:
+        """For each of the solver's coordinates, the mean of `values` over its columns."""
+        in_groups = [np.full(len(g.outward), values[g.columns].mean()) for g in self._groups]
+        return _join(values[self._single], in_groups)
 
     def unscaled(self) -> tuple[Geometry, np.ndarray]:
         """The Gram matrix of all the columns in the user's units, and their covariance with y."""
         moments, p = _second_moments(self.stats, self.options), len(self.constant)
         return _restrict(moments, np.arange(p)), moments.times(np.eye(1, p + 1, p)[0])[:-1]
-
-    def slots(self, columns: np.ndarray) -> np.ndarray:
-        """Which of the solver's coordinates stand for the chosen `columns` (a mask)."""
-        in_groups = [np.full(len(g.outward), columns[g.columns].any()) for g in self._groups]
-        return _join(columns[self._single], in_groups)
 
     def columns_inward(self, X: np.ndarray) -> np.ndarray:
         """Rows of the centred design, or of anything in its units, in the solver's coordinates."""
@@ -157,15 +194,15 @@ class Scaling:
         """The least-squares fit in the solver's coordinates; the shortest, if there are many."""
         if self.wide:
             return self.response_root @ self.inverse_root
-        return cho_solve(cho_factor(self.geometry.matrix), self.covariance)
+        return self.whitening @ self.covariance @ self.whitening
 
     def mean_squared_error(self, u: np.ndarray) -> np.ndarray:
-        return self.response_variance + (u * (self.geometry.times(u) - 2 * self.covariance)).sum(-1)
+        return self.response_variance + self.geometry.quadratic_form(u) - 2 * u @ self.covariance
 
     def noise(self, error: float, df: float) -> float:
         """The noise's standard deviation, from a fit's mean squared error."""
         mean = self.stats.mean[-1] * self.options.centre
-        if _is_constant(np.sqrt(self.response_variance), mean, self.options):
+        if _is_constant(np.sqrt(self.response_variance), mean):
             raise ValueError("y is constant, so there is nothing to explain. Check the response.")
         if error <= 1e-14 * self.response_variance:
             raise ValueError(
@@ -178,59 +215,33 @@ class Scaling:
         return self.noise(float(self.mean_squared_error(self.least_squares)), self.residual_df)
 
     def intercept_column(self) -> int | None:
-        """The column of X that stands for the intercept: the only one that is all ones."""
-        ones = np.flatnonzero(self.constant & (abs(self.centre - 1) < 1e-12))
-        return int(ones[0]) if len(ones) == 1 else None
+        """The column of X that stands for the intercept: all ones, and unnamed or named so."""
+        coding = self.stats.coding
+        ones = [
+            int(j)
+            for j in np.flatnonzero(self.constant & (abs(self.centre - 1) < 1e-12))
+            if not coding.named or folded(coding.columns[j].name) in INTERCEPT_COLUMNS
+        ]
+        return ones[0] if len(ones) == 1 else None
 
-    def report_ties(self, intercept_column: int | None = None) -> None:
-        """Refuse tied columns where there are rows enough to fit all, and name them otherwise."""
-        names = np.array(self.stats.names)
-        if self.n > np.count_nonzero(~self.constant) + self.options.centre:
-            tied = self.support(self.dependent)
-            for members in self.copies:
-                tied[members] = True
-            if tied.any():
-                raise ValueError(self._describe_ties(np.flatnonzero(tied)))
-        if self.copies:
-            sets = [" = ".join(names[members][:4]) for members in self.copies]
-            caution(
-                f"{len(sets)} sets of columns are copies of each other: {listing(sets, 5)}. Each "
-                "set is selected as one, and its columns' estimates and intervals are for equal "
-                "shares of the set's effect."
-            )
-        if idle := [names[j] for j in np.flatnonzero(self.constant) if j != intercept_column]:
-            caution(f"The columns {listing(idle)} are constant, so their coefficients are zero.")
 
-    def _describe_ties(self, tied: np.ndarray) -> str:
-        names = np.array(self.stats.names)[tied]
-        redundant = find_redundant(_second_moments(self.stats, self.options).submatrices(tied))
-        message = (
-            f"The columns {listing(names, 20)} are tied: some are linear combinations of the "
-            "others and the intercept, so their effects cannot be told apart. It is enough to drop "
-            f"{listing(names[redundant], 20)}."
-        )
-        if any(self.stats.coding.columns[j].level for j in tied[redundant]):
-            message += " For the dummies as columns, use pandas.get_dummies(X, drop_first=True)."
-        if self.options.gain != 1:
-            message += (
-                " If they are not tied in X, the fit predicts nearly every row with certainty: "
-                "check that the sampler converged, and that X does not separate y."
-            )
-        return message
+def universal_lam(geometry: Geometry, noise: float) -> float:
+    """The lam that noise alone rarely exceeds in any coordinate, for noise = sigma / sqrt(n)."""
+    return float(2 * noise * np.sqrt(2 * np.log(max(geometry.size, 2)) * geometry.diagonal.max()))
 
 
 def constant_columns(stats: SufficientStats) -> np.ndarray:
     diagonal = Geometry(stats.matrix, factored=stats.factored).diagonal[:-1]
-    return _is_constant(np.sqrt(diagonal / stats.weight), stats.mean[:-1], Options())
+    return _is_constant(np.sqrt(diagonal / stats.weight), stats.mean[:-1])
 
 
-def _is_constant(spread: np.ndarray | float, centre: np.ndarray, options: Options) -> np.ndarray:
-    return spread <= CONSTANT_TOLERANCE * abs(centre) * np.sqrt(options.gain)
+def _is_constant(spread: np.ndarray | float, centre: np.ndarray) -> np.ndarray:
+    return spread <= CONSTANT_TOLERANCE * abs(centre)
 
 
 def _second_moments(stats: SufficientStats, options: Options) -> Geometry:
     """The Gram matrix of the predictors and, last, the response."""
-    share, mean = options.gain / stats.weight, stats.mean * np.sqrt(options.gain)
+    share, mean = 1 / stats.weight, stats.mean
     if stats.factored:
         root = stats.matrix * np.sqrt(share)
         return Geometry(root if options.centre else np.vstack([root, mean]), factored=True)
@@ -242,7 +253,7 @@ def _restrict(geometry: Geometry, columns: np.ndarray) -> Geometry:
     return replace(geometry, matrix=matrix if geometry.factored else matrix.take(columns, axis=0))
 
 
-def _root(gram: np.ndarray) -> np.ndarray:
+def gram_root(gram: np.ndarray) -> np.ndarray:
     spread = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     values, vectors = np.linalg.eigh(gram / spread / spread[:, None])
     kept = values > 1e-14 * len(values)

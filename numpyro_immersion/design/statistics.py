@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-import pandas as pd
 from scipy import sparse
 
 from .folds import Folds, fold_labels, summarise_folds
+from .labels import aligned, row_labels
 from .moments import SufficientStats
 from .partitioned import is_partitioned, tally_partitions
 from .products import summarise_rows
@@ -52,7 +52,7 @@ def sufficient_stats(
         if y is not None or weights is not None or folds is not None:
             raise ValueError("SufficientStats already hold y, weights and folds; leave those out.")
         return X
-    plan = None if folds is None else Folds.read(folds, seed)
+    plan = None if folds is None else Folds.read(aligned(folds, row_labels(X), "folds"), seed)
     if y is None:
         table = is_partitioned(X) or hasattr(X, "shape") or isinstance(X, dict)
         if table or not isinstance(X, Iterable):
@@ -62,9 +62,6 @@ def sufficient_stats(
         return tally_chunks(X, plan).finish(plan)
     if is_partitioned(X):
         return tally_partitions(X, y, weights, plan).finish(plan)
-    index = folds.index if isinstance(folds, pd.Series) else None
-    if index is not None and isinstance(X, pd.DataFrame) and not index.equals(X.index):
-        raise ValueError("X and folds have different indexes. Give them the same index.")
     is_array = hasattr(X, "dtype") and X.ndim == 2 and not hasattr(X, "coords")
     chunks = slices(X, y, weights) if is_array and not sparse.issparse(X) else [(X, y, weights)]
     return tally_chunks(chunks, plan).finish(plan)

@@ -1,23 +1,23 @@
 """Statistics of data that arrives in chunks of rows, each checked and then forgotten."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..errors import listing
-from .coding import Coding
+from ..errors import RowError
+from .coding import Coding, with_filled_reference
 from .folds import Folds, pool_folds, summarise_by_label
 from .limits import check_predictors
 from .moments import SufficientStats, shared_coding, with_levels
 from .products import NotFiniteError, summarise_rows
-from .tables import Table, TableLike, as_frame, read_table, read_vector, read_weights
+from .tables import Table, TableLike, as_frame, read_sparse, read_table, read_vector, read_weights
 
 CHUNK_ENTRIES = 2**23
 
@@ -54,6 +54,12 @@ class Tally:
                 name: [level for level in self.orders.get(name, sorted(seen)) if level in seen]
                 for name, seen in coding.levels.items()
             }
+            coding = with_levels(coding, levels)
+            whole = reduce(add, (part.select(coding) for part in self.parts.values()))
+            for name in levels.keys() - self.orders.keys():
+                shares = whole.mean[:-1][np.array(coding.sources) == name]
+                counts = np.round(whole.n * np.r_[1 - shares.sum(), shares])
+                levels[name] = with_filled_reference(levels[name], counts[-len(levels[name]) :])
             coding = with_levels(coding, levels)
         parts = {k: s if s.coding == coding else s.select(coding) for k, s in self.parts.items()}
         if folds is None:
@@ -126,8 +132,8 @@ def numbered_from(first: int) -> Iterator[None]:
     except ValueError as error:
         if not first:
             raise
-        message = re.sub(r"(?<= in row )\d+(?=\. )", lambda m: str(int(m[0]) + first), str(error))
-        raise ValueError(f"In the chunk that starts at row {first}: {message}") from None
+        renumbered = error.numbered_from(first) if isinstance(error, RowError) else error
+        raise ValueError(f"In the chunk that starts at row {first}: {renumbered}") from None
 
 
 def _read_lightly(X: TableLike) -> Table:
@@ -141,25 +147,13 @@ def _read_lightly(X: TableLike) -> Table:
     ):
         return read_table(X)
     check_predictors(X.shape[1], X.shape[0])
-    values = np.asarray(X) if plain else _read_sparse(X)
+    values = np.asarray(X) if plain else read_sparse(X)
     return Table(values, _unnamed(X.shape[1]), None)
 
 
 @lru_cache(maxsize=1)
 def _unnamed(p: int) -> Coding:
     return Coding.numeric(range(p), named=False)
-
-
-def _read_sparse(X: Any) -> Any:
-    # A copy, since SciPy tidies a matrix in place.
-    X = sparse.csr_array(X, dtype=float, copy=True)
-    if (bad := np.flatnonzero(~np.isfinite(X.data))).size:
-        raise ValueError(
-            f"X has {len(bad)} missing or infinite values in {listing(np.unique(X.indices[bad]))}, "
-            f"first in row {X.indptr.searchsorted(bad[0], 'right') - 1}. Drop those rows or fill "
-            "them in."
-        )
-    return X
 
 
 def _declared_orders(X: TableLike) -> dict[str, list[str]]:

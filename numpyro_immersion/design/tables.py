@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ..errors import listing
+from ..errors import RowError, listing
 from .coding import Coding, require_unique
-from .limits import check_predictors
+from .labels import aligned, row_labels
+from .limits import check_predictors, check_table
 
 # A NumPy, JAX or SciPy sparse array, a pandas or polars frame, or a DataArray.
 TableLike = Any
@@ -19,7 +20,7 @@ TableLike = Any
 
 @dataclass(frozen=True)
 class Table:
-    values: np.ndarray  # (n, p); may be the user's own memory, so never written to
+    values: Any  # (n, p), dense or CSR; may be the user's own memory, so never written to
     coding: Coding
     index: pd.Index | None  # row labels, where the user gave some
 
@@ -30,10 +31,11 @@ def as_frame(X: TableLike) -> pd.DataFrame | None:
         X = X.to_frame()
     elif isinstance(X, xr.DataArray) and X.ndim == 2:
         X = X.to_pandas()
-    elif type(X).__module__.startswith("polars") and hasattr(X, "columns"):
-        X = pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()})
+    elif type(X).__module__.startswith("polars") and hasattr(X, "lazy"):
+        columns = X.lazy().collect().get_columns()
+        X = pd.DataFrame({column.name: _from_polars(column) for column in columns})
     elif isinstance(X, dict):
-        X = pd.DataFrame(X)
+        X = pd.DataFrame([X] if all(map(np.isscalar, X.values())) else X)
     if not isinstance(X, pd.DataFrame):
         return None
     if X.columns.equals(pd.RangeIndex(X.shape[1])) and all(t.kind in "fiub" for t in X.dtypes):
@@ -43,46 +45,73 @@ def as_frame(X: TableLike) -> pd.DataFrame | None:
     return X.set_axis(names, axis=1)
 
 
-def infer_coding(X: TableLike) -> Coding:
+def infer_coding(X: TableLike, *, first_level: bool = False) -> Coding:
     frame = as_frame(X)
     if frame is not None:
-        return Coding.infer(frame)
+        return Coding.infer(frame, first_level=first_level)
     return Coding.numeric(range(np.shape(X)[1] if np.ndim(X) > 1 else 1), named=False)
 
 
-def read_table(X: TableLike, coding: Coding | None = None) -> Table:
+def read_table(X: TableLike, coding: Coding | None = None, *, keep_sparse: bool = False) -> Table:
     """The design matrix of X. With a `coding`, named columns are found by name."""
     frame = as_frame(X)
+    if frame is None and coding and isinstance(X, pd.DataFrame | xr.DataArray) and X.ndim == 2:
+        # Columns that are labelled 0, 1, 2 are names too, where the coding has those.
+        numbered = pd.DataFrame(np.asarray(X)).rename(columns=str)
+        frame = numbered if set(numbered) == set(coding.sources) else None
     if frame is not None:
         check_predictors(frame.shape[1], len(frame))
-        coding = coding if coding and coding.named else _same_width(Coding.infer(frame), coding)
+        if not coding or not (coding.named or set(frame) == set(coding.sources)):
+            coding = _same_width(Coding.infer(frame, first_level=bool(coding)), coding)
         values = coding.encode(frame)
     else:
-        values = _matrix(X)
+        values = read_sparse(X) if keep_sparse and sparse.issparse(X) else _matrix(X)
         coding = coding or Coding.numeric(range(values.shape[1]), named=False)
         _same_width(Coding.numeric(range(values.shape[1])), coding)
     if 0 in values.shape:
         raise ValueError(f"X has shape {values.shape}; it needs at least one row and one column.")
-    require_finite(values, "X", coding.names)
-    return Table(values, coding, X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
+    if not sparse.issparse(values):
+        require_finite(values, "X", coding.names)
+    return Table(values, coding, row_labels(X))
+
+
+def read_sparse(X: Any) -> Any:
+    check_predictors(X.shape[1], X.shape[0])
+    # A copy, since SciPy tidies a matrix in place.
+    X = sparse.csr_array(X, dtype=float, copy=True)
+    if (bad := np.flatnonzero(~np.isfinite(X.data))).size:
+        row = X.indptr.searchsorted(bad[0], "right") - 1
+        raise RowError(
+            f"X has {len(bad)} missing or infinite values in {listing(np.unique(X.indices[bad]))}, "
+            "first in row ",
+            row,
+            ". Drop those rows or fill them in.",
+        )
+    return X
 
 
 def read_vector(vector: TableLike, name: str, table: Table) -> np.ndarray:
-    """One number for each row of the table, aligned by index where both have one."""
+    """One number for each row of the table, aligned by label where both have labels."""
     if isinstance(vector, pd.DataFrame) and vector.shape[1] == 1:
         vector = vector.iloc[:, 0]
     if np.ndim(vector) == 0 and isinstance(vector, str):
         raise ValueError(f"{name} must be the values themselves, as in data[{vector!r}].")
     rows = table.values.shape[0]
-    if isinstance(vector, pd.Series) and table.index is not None and len(vector) == rows:
-        vector = _aligned(vector, name, table.index)
-    values = as_floats(vector, name)
+    values = as_floats(aligned(vector, table.index, name), name)
     if values.shape not in ((rows,), (rows, 1)):
         raise ValueError(
             f"{name} has shape {values.shape}, but X has {rows} rows. Give one value for each row."
         )
     require_finite(values.ravel(), name)
     return values.ravel()
+
+
+def read_labels(labels: TableLike, name: str, index: pd.Index | None, rows: int) -> np.ndarray:
+    """Each row's label as a number from 0, in the labels' own order."""
+    values = np.asarray(aligned(labels, index, name))
+    if values.shape != (rows,) or pd.isna(values).any():
+        raise ValueError(f"{name} must give a label to each of the {rows} rows, with none missing.")
+    return pd.factorize(values, sort=True)[0]
 
 
 def read_weights(weights: TableLike, table: Table) -> np.ndarray | None:
@@ -106,6 +135,8 @@ def with_seen_levels(
 
 def as_floats(values: TableLike, name: str) -> np.ndarray:
     try:
+        if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+            raise TypeError("they are times; divide durations by a unit, such as one day")
         if isinstance(values, pd.Series):
             return values.to_numpy(float, na_value=np.nan)
         if np.iscomplexobj(values):
@@ -126,17 +157,19 @@ def require_finite(values: np.ndarray, name: str, columns: list[str] | None = No
         return
     bad = ~np.isfinite(values).reshape(len(values), -1)
     where = f" in {listing(np.array(columns)[bad.any(axis=0)])}" if columns else ""
-    raise ValueError(
-        f"{name} has {bad.sum()} missing or infinite values{where}, first in row "
-        f"{bad.any(axis=1).argmax()}. Drop those rows or fill them in."
+    raise RowError(
+        f"{name} has {bad.sum()} missing or infinite values{where}, first in row ",
+        bad.any(axis=1).argmax(),
+        ". Drop those rows or fill them in.",
     )
 
 
 def _matrix(X: TableLike) -> np.ndarray:
-    if sparse.issparse(X):
-        check_predictors(X.shape[1], X.shape[0])
-        X = X.toarray()
-    values = as_floats(X, "X")
+    if len(shape := getattr(X, "shape", ())) == 2:
+        check_predictors(shape[1], shape[0])
+        if sparse.issparse(X) or getattr(X, "dtype", None) != np.float64:
+            check_table(*shape)
+    values = as_floats(X.toarray() if sparse.issparse(X) else X, "X")
     if values.ndim not in (1, 2):
         raise ValueError(f"X must be a table of rows and columns; it has shape {values.shape}.")
     values = values[:, None] if values.ndim == 1 else values
@@ -151,17 +184,6 @@ def _same_width(found: Coding, expected: Coding | None) -> Coding:
             f"{listing(expected.names)}."
         )
     return found
-
-
-def _aligned(vector: pd.Series, name: str, index: pd.Index) -> pd.Series:
-    if vector.index.equals(index):
-        return vector
-    if index.is_unique and vector.index.is_unique and index.isin(vector.index).all():
-        return vector.reindex(index)
-    raise ValueError(
-        f"X and {name} have different indexes, so their rows cannot be paired. Give them the same "
-        f"index, or pass {name}.to_numpy() to pair them by position."
-    )
 
 
 def _from_polars(column: Any) -> Any:

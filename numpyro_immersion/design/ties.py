@@ -1,7 +1,7 @@
 """Find columns that the data cannot tell apart."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpstrf
+from scipy.linalg.lapack import dpotrf
 
 from ..solver import Geometry
 
@@ -30,10 +30,3 @@ def find_dependent(gram: np.ndarray) -> np.ndarray:
         return np.zeros(len(gram), bool)
     values, vectors = np.linalg.eigh(correlation)
     return (vectors[:, values <= max(TIE_TOLERANCE, values[0])] ** 2).sum(axis=1) > 1e-8
-
-
-def find_redundant(gram: np.ndarray) -> np.ndarray:
-    """The positions of as few columns as must go for the rest to be independent."""
-    spread = np.sqrt(gram.diagonal())
-    _, order, rank, _ = dpstrf(gram / spread / spread[:, None], TIE_TOLERANCE)
-    return np.sort(order[min(rank, len(gram) - 1) :] - 1)

@@ -1,17 +1,17 @@
 """Which columns are free, which move together, and which need others."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..design.coding import match_names
+from ..design.labels import match_names
 from ..design.tables import as_floats
 from ..errors import listing
+from ..read import Reading
 from ..traces.layout import labels
-from ..traces.regression import Regression
+from .heredity import find_heredity
 
 Name = str | int
 
@@ -26,15 +26,15 @@ class Structure(NamedTuple):
 class _Columns:
     """Finds columns by any name that the user might know them by."""
 
-    def __init__(self, regression: Regression) -> None:
-        coding, layout = regression.specification.coding, regression.specification.layout
+    def __init__(self, reading: Reading) -> None:
+        coding, layout = reading.specification.coding, reading.specification.layout
         self.names, self.sources = coding.names, coding.sources
-        rank = {source: k for k, source in enumerate(regression.source_order)}
+        rank = {source: k for k, source in enumerate(reading.source_order)}
         # Positions follow the user's X, which may be in another order than the trace.
         self.order = sorted(range(len(self.names)), key=lambda j: rank.get(self.sources[j], j))
-        aliases = [regression.terms, self.sources, self.names]
+        aliases = [reading.specification.terms, self.sources, self.names]
         if not layout.block_dim:
-            posterior = regression.posterior
+            posterior = reading.posterior
             owners = [name for name in layout.coefficients for _ in labels(posterior, [name])]
             aliases = [owners, labels(posterior, layout.coefficients), *aliases]
         self.known: dict[str, list[int]] = {}
@@ -45,6 +45,10 @@ class _Columns:
         found = []
         for name in [names] if isinstance(names, str | int | np.integer) else names:
             key = match_names([str(name)], self.known)[0]
+            if key is None and " + " in str(name):
+                # As `submodels` writes terms that enter together.
+                found += self.find(str(name).split(" + "), argument)
+                continue
             is_position = isinstance(name, int | np.integer) and not isinstance(name, bool)
             if key is None and not (is_position and 0 <= int(name) < len(self.order)):
                 raise ValueError(
@@ -68,24 +72,33 @@ class _Columns:
 
 
 def read_structure(
-    regression: Regression, keep: Any, groups: Any, penalty_factor: Any, heredity: bool
+    reading: Reading,
+    keep: Any,
+    groups: Any,
+    penalty_factor: Any,
+    heredity: bool,
+    chosen: Any = None,
 ) -> Structure:
-    terms = _positions(regression.terms)
-    factors, group_labels = np.ones(len(regression.terms)), np.array(regression.terms, object)
-    if any(argument is not None for argument in (keep, groups, penalty_factor)):
-        columns = _Columns(regression)
+    terms = _positions(reading.specification.terms)
+    factors, group_labels = (
+        np.ones(len(reading.specification.terms)),
+        np.array(reading.specification.terms, object),
+    )
+    if any(argument is not None for argument in (keep, groups, penalty_factor, chosen)):
+        columns = _Columns(reading)
         factors = _read_factors(columns, penalty_factor)
+        if chosen is not None:
+            factors = np.full(len(factors), np.inf)
+            factors[
+                columns.find(
+                    chosen if isinstance(chosen, str) else [t for t in chosen if t is not None],
+                    "terms",
+                )
+            ] = 0
         factors[columns.find([] if keep is None else keep, "keep")] = 0
         group_labels = _read_groups(columns, groups, group_labels)
     codes = pd.factorize(group_labels)[0]
-    parts = {term: set(re.split(r":(?![^()]*\))", term)) for term in terms}
-    pairs = [
-        (terms[child], terms[parent])
-        for child in terms
-        if heredity and len(parts[child]) > 1
-        for parent in terms
-        if parts[parent] < parts[child]
-    ]
+    pairs = find_heredity(reading, terms) if heredity and chosen is None else []
     return Structure(factors, codes if codes.max() + 1 < len(codes) else None, pairs)
 
 

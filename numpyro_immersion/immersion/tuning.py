@@ -1,104 +1,194 @@
-"""The rules that choose lam from the Gram matrix, the dense mean and the noise level."""
+"""The rules that choose lam."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import listing
-from ..models.pilot import universal_lam
-from .projector import Projector
+from ..coordinates import Coordinates
+from ..design.scaling import constant_columns, universal_lam
+from ..design.statistics import SufficientStats
+from ..errors import caution
+from ..penalties import PrunedLasso
+from ..penalties.pruned import refit_on_support
+from .loss import Loss
 
-RULES = ("auto", "cp", "bic", "universal", "cv", "cv-1se")
-GRID_SIZE, WIDE_GRID_SIZE, GRID_BATCH = 64, 16, 32
+GRID_SIZE, WIDE_GRID_SIZE, GRID_BATCH, CROSS_VALIDATION_GRID_SIZE = 64, 16, 32, 100
 # A wide design's grid goes on, a decade at a time, while its best score is above this many n.
 UNDERFIT, MOST_EXTENSIONS = 1.3, 3
+# The least threshold of the pruned lasso, in standard errors.
+LEAST_THRESHOLD = 2.0
 
 
-@dataclass(frozen=True)
-class Tuning:
-    lam: float  # for the draws, the estimate and the intervals
-    lam_inclusion: float  # for inclusion and model probabilities
-    curve: dict[str, np.ndarray] = field(default_factory=dict)
+class Tuning(NamedTuple):
+    lam: float
+    curve: dict[str, np.ndarray]
 
 
-def read_lam(lam: object) -> str | float:
-    if isinstance(lam, str) and (rule := lam.strip().lower().replace("_", "-")) in RULES:
-        return rule
-    value = np.asarray(lam)
-    if not value.ndim and value.dtype.kind in "fiu" and 0 <= value < np.inf:
-        return float(value)
-    raise ValueError(
-        f"lam must be a number of at least 0, or one of {listing(RULES)}; got {lam!r}."
+def tune(loss: Loss, folds: np.ndarray | None) -> Tuning:
+    """`folds` gives each row's fold, where an exact loss is cross-validated."""
+    settings, rule = loss.settings, loss.settings.rule
+    if rule is None:
+        return Tuning(float(settings.lam), {})
+    if not loss.noise:
+        raise ValueError(
+            "The draws do not vary, so they show no noise level. Pass y= or a number as lam."
+        )
+    if rule == "universal":
+        return Tuning(universal(loss), {})
+    tuning = _cross_validate(loss, folds) if rule.startswith("cv") else _minimise_criterion(loss)
+    grid, scores = tuning.curve["curve_lam"], tuning.curve["curve_score"]
+    # Our own grids run from the empty model to one that is as good as unpenalised.
+    edges = (
+        (0, len(grid) - 1)
+        if settings.grid is not None
+        else (len(grid) - 1,) * loss.coordinates.scaling.wide
     )
+    if len(grid) > 1 and (best := np.nanargmin(scores)) in edges and grid[best] > 0:
+        caution(
+            f"The best lam, {grid[best]:.3g}, is the {'smallest' if best else 'largest'} of those "
+            "tried, so a better one may lie beyond it. Pass a wider lam_grid."
+        )
+    return tuning
 
 
-def read_grid(lams: object) -> np.ndarray:
-    """A user's values of lam, largest first."""
-    grid = np.asarray(lams, float)
-    if grid.ndim != 1 or not grid.size or not ((grid >= 0) & (grid < np.inf)).all():
-        raise ValueError("The values of lam must be a list of finite numbers, none negative.")
-    return np.unique(grid)[::-1]
+def universal(loss: Loss) -> float:
+    """The lam that noise alone rarely exceeds in any term."""
+    if not isinstance(loss.settings.penalty, PrunedLasso):
+        geometry, point = loss.geometry, loss.mean * (np.arange(len(loss.mean)) >= loss.coordinates.size)
+        if loss.is_exact:
+            # A dense fit can be nearly certain of every row, so the noise is that of a sparse one.
+            lam = universal_lam(loss.curvature_at(point).geometry, loss.noise)
+            geometry = loss.curvature_at(loss.path(loss.mean, np.array([lam]), 1e-4)[0][0]).geometry
+        return universal_lam(geometry, loss.noise)
+    penalised = (loss.factors > 0) & np.isfinite(loss.factors)
+    terms = len(np.unique(loss.geometry.membership[penalised]))
+    return 2 * loss.noise * max(float(np.sqrt(2 * np.log(max(terms, 1)))), LEAST_THRESHOLD)
 
 
-def largest_useful_lam(projector: Projector, theta: np.ndarray) -> float:
-    """The lam at which the lasso of `theta` has just lost its last penalised coefficient."""
-    geometry, factors = projector.scaling.geometry, projector.scaling.factors
-    gradient, free = geometry.times(theta), np.flatnonzero(factors == 0)
-    if free.size:
-        fit = np.zeros_like(theta)
-        fit[free] = np.linalg.lstsq(geometry.submatrices(free), gradient[free])[0]
-        gradient = geometry.times(theta - fit)
+def largest_useful_lam(loss: Loss, dense: np.ndarray, observed: bool = False) -> float:
+    """The lam at which the lasso of a point has just lost its last penalised coefficient."""
+    geometry, factors, size = loss.geometry, loss.factors, loss.coordinates.size
+    problem = loss.problem(dense[None], 0.0, None, observed)
+    kept = replace(problem, factors=np.where(factors == 0, 0.0, np.inf), lam=loss.noise or 1.0)
+    fit = refit_on_support(kept).coefficients
+    if problem.exact is None:
+        gradient = geometry.times(fit - problem.theta)[0]
+    else:
+        gradient = problem.exact.gradient(problem.draws, np.hstack([fit, problem.exact.free]))[
+            0, :size
+        ]
     weights = np.where(factors > 0, factors, np.inf) * np.sqrt(geometry.group_sizes)
     return 2 * float((geometry.magnitude(gradient) / weights).max())
 
 
-def tune(
-    rule: str, projector: Projector, mean: np.ndarray, sigma: float, grid: np.ndarray | None
-) -> Tuning:
-    universal = universal_lam(projector.scaling, sigma)
-    if rule == "universal":
-        return Tuning(universal, universal)
-    cost = np.log(projector.scaling.n) if rule == "bic" else 2.0
-    extensions = MOST_EXTENSIONS if grid is None and projector.scaling.wide else 0
-    grid = _noise_grid(projector, sigma) if grid is None else grid
-    scores = _criterion(projector, mean, sigma, cost, grid)
+def _minimise_criterion(loss: Loss) -> Tuning:
+    """Cp or BIC: the loss of the projected mean in chi-square units, plus a cost for its size."""
+    scaling, grid = loss.coordinates.scaling, loss.settings.grid
+    cost = np.log(scaling.n) if loss.settings.rule == "bic" else 2.0
+    extensions = MOST_EXTENSIONS if grid is None and scaling.wide else 0
+
+    def criterion(lams: np.ndarray) -> np.ndarray:
+        """NaN where it cannot win."""
+        scores = np.full(len(lams), np.nan)
+        for first in range(0, len(lams), GRID_BATCH):
+            points, lost = loss.path(loss.mean, lams[first : first + GRID_BATCH])
+            sizes = np.count_nonzero(points[:, : loss.coordinates.size], axis=1)
+            scores[first : first + GRID_BATCH] = lost / loss.noise**2 + cost * sizes
+            if cost * sizes[-1] > np.nanmin(scores) + 3 * cost:
+                break
+        return scores
+
+    grid = _noise_grid(loss) if grid is None else grid
+    scores = criterion(grid)
     # Nearly collinear columns need a far smaller lam before the fit comes down to the noise.
     for _ in range(extensions):
-        if not np.nanmin(scores) > UNDERFIT * projector.scaling.n:
+        if not np.nanmin(scores) > UNDERFIT * scaling.n:
             break
         lower = grid[-1] * np.geomspace(1, 0.1, WIDE_GRID_SIZE + 1)[1:]
-        grid = np.r_[grid, lower]
-        scores = np.r_[scores, _criterion(projector, mean, sigma, cost, lower)]
+        grid, scores = np.r_[grid, lower], np.r_[scores, criterion(lower)]
     # Among equals the sparsest draws, but no sparser than it takes to reach the sparsest estimate.
     best = np.flatnonzero(scores <= np.nanmin(scores) + 1e-4)
-    lam = float(grid[best[-1] if best[0] == 0 else best[0]])
-    curve = {"curve_lam": grid, "curve_score": scores}
-    return Tuning(lam, universal if rule == "auto" else lam, curve)
+    return Tuning(
+        float(grid[best[-1] if best[0] == 0 else best[0]]),
+        {"curve_lam": grid, "curve_score": scores},
+    )
 
 
-def _noise_grid(projector: Projector, sigma: float) -> np.ndarray:
+def _noise_grid(loss: Loss) -> np.ndarray:
     """Values of lam near the noise level, where the criteria are least whatever the signal."""
-    scaling = projector.scaling
-    universal, diagonal = universal_lam(scaling, sigma), scaling.geometry.diagonal
-    factors = scaling.factors[(scaling.factors > 0) & np.isfinite(scaling.factors)]
+    scaling, diagonal = loss.coordinates.scaling, loss.geometry.diagonal
+    factors = loss.factors[(loss.factors > 0) & np.isfinite(loss.factors)]
     low, high = (factors.min(), factors.max()) if factors.size else (1, 1)
-    unit = 2 * sigma / np.sqrt(scaling.n)
-    top = 2 * max(universal, unit * np.sqrt(np.log(scaling.n) * diagonal.max())) / low
+    top = (
+        2 * max(universal(loss), 2 * loss.noise * np.sqrt(np.log(scaling.n) * diagonal.max())) / low
+    )
     # In a wide design, a small lam lets the draws interpolate the noise.
-    bottom = (0.6 * universal if scaling.wide else 0.02 * unit * np.sqrt(diagonal.min())) / high
+    bottom = (
+        0.6 * universal(loss) if scaling.wide else 0.04 * loss.noise * np.sqrt(diagonal.min())
+    ) / high
     return np.geomspace(top, bottom, WIDE_GRID_SIZE if scaling.wide else GRID_SIZE)
 
 
-def _criterion(
-    projector: Projector, mean: np.ndarray, sigma: float, cost: float, grid: np.ndarray
+def _cross_validate(loss: Loss, labels: np.ndarray | None) -> Tuning:
+    """The curve and the two choices of `cv.glmnet`. Each training set is scaled afresh."""
+    scaling, grid = loss.coordinates.scaling, loss.settings.grid
+    if grid is None:
+        dense = (
+            loss.mean
+            if loss.is_exact
+            else np.r_[scaling.least_squares, loss.mean[loss.coordinates.size :]]
+        )
+        top = largest_useful_lam(loss, dense, observed=True) or 1.0
+        # With little noise, the best lam lies far below the largest. With separation, none does.
+        noise = 0.2 * loss.noise * np.sqrt(loss.geometry.diagonal.min())
+        bottom = (
+            top / 100
+            if scaling.wide
+            else min(max(noise, top / 1e4), top / 100)
+            if loss.is_exact
+            else min(top / 1e4, noise)
+        )
+        grid = np.geomspace(top, bottom, CROSS_VALIDATION_GRID_SIZE)
+    if loss.is_exact:
+        assert labels is not None and loss.coordinates.rows is not None
+        sizes = list(np.bincount(labels, loss.coordinates.rows.counts))
+        errors = np.array([_held_out_deviance(loss, labels == k, grid) for k in range(len(sizes))])
+    else:
+        folds = scaling.stats.folds
+        sizes, errors = (
+            [fold.weight for fold in folds],
+            np.array([_held_out_error(loss, folds, k, grid) for k in range(len(folds))]),
+        )
+    mean = np.average(errors, axis=0, weights=sizes)
+    error = np.sqrt(np.average((errors - mean) ** 2, axis=0, weights=sizes) / (len(sizes) - 1))
+    best = mean.argmin()
+    chosen = best if loss.settings.rule == "cv" else np.argmax(mean <= mean[best] + error[best])
+    return Tuning(float(grid[chosen]), {"curve_lam": grid, "curve_score": mean, "curve_se": error})
+
+
+def _held_out_error(
+    whole: Loss, folds: Sequence[SufficientStats], held_out: int, grid: np.ndarray
 ) -> np.ndarray:
-    """n (mean - L)' C (mean - L) / sigma^2 + cost * (non-zeros of L); NaN where it cannot win."""
-    scaling, scores = projector.scaling, np.full(len(grid), np.nan)
-    for first in range(0, len(grid), GRID_BATCH):
-        fits = projector.path(mean, grid[first : first + GRID_BATCH])
-        lost = (scaling.geometry.times(mean - fits) * (mean - fits)).sum(axis=1)
-        sizes = np.count_nonzero(fits, axis=1)
-        scores[first : first + GRID_BATCH] = scaling.n * lost / sigma**2 + cost * sizes
-        if cost * sizes[-1] > np.nanmin(scores) + 3 * cost:
-            break
-    return scores
+    training = reduce(add, (fold for k, fold in enumerate(folds) if k != held_out))
+    options, beta = whole.coordinates.scaling.options, np.zeros((len(grid), len(training.names)))
+    if not (options.centre and constant_columns(training).all()):
+        loss = replace(whole, coordinates=Coordinates.of_statistics(training, options))
+        scaling = loss.coordinates.scaling
+        beta = scaling.outward(loss.path(scaling.least_squares, grid)[0])
+    intercept = (training.mean[-1] - beta @ training.mean[:-1]) * options.centre
+    return folds[held_out].squared_error(beta, intercept) / folds[held_out].weight
+
+
+def _held_out_deviance(whole: Loss, held_out: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Minus twice the mean log likelihood, of the penalised fits to the other rows' own y."""
+    regression = whole.coordinates.regression
+    coordinates = Coordinates(regression.take(np.flatnonzero(~held_out)), whole.settings.options)
+    loss = replace(whole, coordinates=coordinates)
+    fits = coordinates.outward(loss.path(loss.mean, grid, observed=True)[0])
+    tested = regression.take(np.flatnonzero(held_out))
+    assert tested.rows is not None
+    return -2 * tested.law(fits).log_likelihood().sum(axis=1) / tested.rows.counts.sum()

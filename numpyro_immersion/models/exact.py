@@ -6,27 +6,35 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from ..design.families import GAUSSIAN
+from ..coordinates import Coordinates
 from ..design.limits import check_entries
 from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats, summarise_rows
-from ..design.tables import TableLike, read_table, read_vector, read_weights
+from ..design.tables import Table, TableLike, read_table, read_vector, read_weights
 from ..errors import caution
+from ..families import GAUSSIAN, Law
+from ..reference.linear import least_squares
+from ..reference.wide import sparse_pilot
+from ..regression import Parameter, Regression, Rows
+from ..result import fitted_trace
 from ..solver import Geometry
-from ..threads import blas_for
+from ..threads import batches, blas_for
 from ..traces.containers import Trace
-from ..traces.fitted import fitted_trace
 from .conjugate import check_prior
-from .pilot import Noise, sparse_pilot
-from .sandwich import Influence, influence, sandwich_noise
 
 # With more predictors than rows, the prior sd of a standardised coefficient, in sds of y.
 WIDE_PRIOR_SD = 3.0
+CHUNK_ENTRIES = 2**21
 
 
 class _Normal(NamedTuple):
     mean: np.ndarray
     noise: np.ndarray  # draws with mean zero, for sigma = 1
+
+
+class _Noise(NamedTuple):
+    sigma: float
+    df: int  # the residual degrees of freedom behind it
 
 
 def check_draws(draws: int, chains: int, width: int) -> None:
@@ -61,7 +69,7 @@ def sample_conjugate(
     ----------
     X, y
         The predictors and the response, or `SufficientStats` in place of both. Text and categorical
-        columns are dummy-coded. A single column of ones is taken as the intercept.
+        columns are dummy-coded. A column of ones is the intercept if it is unnamed, or named so.
     draws, chains, seed
         The draws are independent; chains only give the trace its usual shape.
     intercept, prior_precision, b1, b2
@@ -69,9 +77,9 @@ def sample_conjugate(
     weights
         Row i has variance sigma^2 / weights[i].
     robust
-        Whether to give the draws a sandwich covariance (HC3) in place of the model's, so that
-        intervals hold when the noise varies from row to row. It needs the rows, more of them than
-        predictors, and the flat prior.
+        Whether to give the draws themselves a sandwich covariance (HC2) in place of the model's.
+        The default intervals do not need it. It takes the rows, more of them than predictors, and
+        the flat prior.
     log_likelihood
         Whether to store the pointwise log likelihood, for `arviz.loo`.
 
@@ -79,6 +87,12 @@ def sample_conjugate(
     -------
     trace
         A trace with `beta` along `feature`, `intercept` and `sigma`.
+
+    Examples
+    --------
+    >>> dense = ni.sample_conjugate(*ni.datasets.diabetes(), draws=500)
+    >>> dense.posterior["beta"].shape
+    (4, 500, 10)
     """
     check_prior(prior_precision, b1, b2)
     if robust and (isinstance(X, SufficientStats) or prior_precision or b1 or b2):
@@ -95,25 +109,22 @@ def sample_conjugate(
     elif y is None:
         raise ValueError("y is missing. Pass the response after X.")
     else:
-        table = read_table(X)
+        table = read_table(X, keep_sparse=True)
         check_draws(draws, chains, table.values.shape[1])
         y, weights = read_vector(y, "y", table), read_weights(weights, table)
         stats = summarise_rows(table, y, weights)
         if not robust and y.any() and not y.all() and np.isin(y, (0, 1)).all():
             caution(
-                "y is all zeros and ones, but this model is Gaussian. Fit a logistic regression "
-                "with NumPyro, PyMC or Bambi; or pass robust=True for a linear probability model."
+                "y is all zeros and ones, but this model is Gaussian. Use sample_glm for a logistic "
+                "regression, or pass robust=True for a linear probability model."
             )
 
     total = draws * chains
     prior = {"prior_precision": float(prior_precision), "b1": float(b1), "b2": float(b2)}
     with blas_for(len(stats.names)):
         scaling = Scaling(stats, Options(centre=intercept))
-        if not prior_precision:
-            scaling.report_ties(scaling.intercept_column())
-        rows = influence(scaling, table.values, y, weights) if robust and table else None
-        samples, estimate, noise = _draw(scaling, total, np.random.default_rng(seed), rows, **prior)
-
+        root = _sandwich(scaling, table, y, weights) if robust and table else None
+        samples, estimate = _draw(scaling, total, np.random.default_rng(seed), root, **prior)
     pointwise = None
     if log_likelihood and table is not None:
         check_entries(total, len(y), "rows")
@@ -122,82 +133,121 @@ def sample_conjugate(
             "sigma": samples["sigma"][:, None] / np.sqrt(np.where(precision > 0, precision, 1))
         }
         mean = samples["beta"] @ table.values.T + np.reshape(samples.get("intercept", 0), (-1, 1))
-        pointwise = GAUSSIAN.log_density(y, mean, given)
-        pointwise = (pointwise * (precision > 0)).reshape(chains, draws, -1)
-    samples = {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()}
-    options = {"intercept": bool(intercept), "robust": bool(robust)}
-    attrs: dict[str, object] = {"sampler": json.dumps(options | prior)}
-    if scaling.wide and not prior_precision:
-        attrs["pilot"] = list(noise)
+        pointwise = Law(GAUSSIAN, mean[None], given, y, (precision > 0) * 1.0).log_likelihood()
     return fitted_trace(
         "conjugate",
-        samples,
+        {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()},
         stats,
         y=y,
-        weights=weights,
+        constants={"X": table and table.values, "weights": weights},
         estimate=estimate,
-        log_likelihood=pointwise,
-        attrs=attrs,
+        log_likelihood=None if pointwise is None else pointwise.reshape(chains, draws, -1),
+        attrs={
+            "sampler": json.dumps({"intercept": bool(intercept), "robust": bool(robust)} | prior)
+        },
     )
+
+
+def _sandwich(
+    scaling: Scaling, table: Table, y: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """A root of the robust covariance of the coefficients and the mean level, for sigma = 1."""
+    if scaling.wide:
+        raise ValueError(
+            f"Least squares leaves no residuals with {scaling.geometry.size} predictors and "
+            f"{scaling.n} rows, so the noise of each row cannot be estimated. Leave robust out."
+        )
+    (n, p), width = table.values.shape, int(scaling.options.centre)
+    precision, none = np.ones(n) if weights is None else weights, np.empty((1, 0))
+    sigma = Parameter("log", none, none, -np.log(precision.clip(min=1e-300)) / 2)
+    rows = Rows(table.values, np.ones((n, width)), n, y)
+    regression = Regression(
+        table.coding,
+        np.zeros((1, p)),
+        np.zeros((1, width)),
+        np.zeros(p + width),
+        GAUSSIAN,
+        {"sigma": sigma},
+        rows,
+    )
+    root = least_squares(Coordinates(regression.take(np.flatnonzero(precision)), Options())).root
+    root[:, p:] += root[:, :p] @ scaling.centre[:, None][:, :width]
+    return root / (scaling.least_squares_noise() * np.sqrt(scaling.stats.weight / scaling.n))
 
 
 def _draw(
     scaling: Scaling,
     total: int,
     rng: np.random.Generator,
-    rows: Influence | None,
+    robust_root: np.ndarray | None,
     prior_precision: float,
     b1: float,
     b2: float,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Noise]:
-    """The draws, their exact means and the noise level. With `rows` the draws are robust."""
-    stats, carrier = scaling.stats, None if prior_precision else scaling.intercept_column()
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The draws, and their exact means."""
+    stats, column = scaling.stats, None if prior_precision else scaling.intercept_column()
     if prior_precision:
         normal, noise = _with_ridge_prior(scaling, prior_precision, total, rng)
     else:
         normal, noise = _with_flat_prior(scaling, total, rng)
-    beta = normal.noise
-    if rows is not None:
-        beta, level_noise = sandwich_noise(scaling, rows, total, rng)
     squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
     sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
+    beta, level_noise = normal.noise, rng.standard_normal((total, 1)) / np.sqrt(stats.weight)
+    if robust_root is not None:
+        beta, level_noise = np.split(
+            rng.standard_normal((total, len(robust_root))) @ robust_root, [len(normal.mean)], 1
+        )
     beta *= sigma[:, None]
     beta += normal.mean
     samples, estimate = {"beta": beta, "sigma": sigma}, {"beta": normal.mean}
     if scaling.options.centre:
-        if rows is None:
-            level_noise = rng.standard_normal(total) / np.sqrt(stats.weight)
-        level = stats.mean[-1] - beta @ scaling.centre + sigma * level_noise
+        level = stats.mean[-1] - beta @ scaling.centre + sigma * level_noise[:, 0]
         mean_level = stats.mean[-1] - normal.mean @ scaling.centre
-        if carrier is None:
+        if column is None:
             samples["intercept"], estimate["intercept"] = level, mean_level
         else:
-            beta[:, carrier], normal.mean[carrier] = level, mean_level
-    return samples, estimate, noise
+            beta[:, column], normal.mean[column] = level, mean_level
+    return samples, estimate
 
 
 def _with_flat_prior(
     scaling: Scaling, total: int, rng: np.random.Generator
-) -> tuple[_Normal, Noise]:
-    weight = scaling.stats.weight
+) -> tuple[_Normal, _Noise]:
+    """Where columns are aliased, the draws are the shortest coefficients that give their fits."""
+    weight, ridge = scaling.stats.weight, 0.0
     if scaling.wide:
-        noise, df = sparse_pilot(scaling)
-        ridge = noise**2 / (WIDE_PRIOR_SD**2 * scaling.response_variance * scaling.n)
+        _, sigma, df = sparse_pilot(scaling)
+        ridge = sigma**2 / (WIDE_PRIOR_SD**2 * scaling.response_variance * scaling.n)
     else:
-        noise, df, ridge = scaling.least_squares_noise(), scaling.residual_df, 0.0
-    normal = _normal(scaling.geometry, scaling.covariance, ridge, weight, total, rng)
-    return _Normal(*map(scaling.outward, normal)), Noise(noise, df)
+        sigma, df = scaling.least_squares_noise(), scaling.residual_df
+    if scaling.dependent.any():
+        # The symmetric root, which does not depend on the order of the columns.
+        root = np.linalg.svd(scaling.whitening, full_matrices=False)
+        normals = _standard_normals(scaling.geometry, scaling.covariance, total, rng)
+        normal = _Normal(
+            scaling.least_squares, normals @ (root.Vh.T * root.S / np.sqrt(weight)) @ root.Vh
+        )
+    else:
+        normal = _normal(scaling.geometry, scaling.covariance, ridge, weight, total, rng)
+    noise = (
+        normal.noise
+        if normal.noise.shape[1] == len(scaling.constant)
+        else np.empty((total, len(scaling.constant)))
+    )
+    for draws in batches(total, CHUNK_ENTRIES // noise.shape[1]):
+        noise[draws] = scaling.outward(normal.noise[draws])
+    return _Normal(scaling.outward(normal.mean), noise), _Noise(sigma, df)
 
 
 def _with_ridge_prior(
     scaling: Scaling, precision: float, total: int, rng: np.random.Generator
-) -> tuple[_Normal, Noise]:
+) -> tuple[_Normal, _Noise]:
     """The prior acts in the user's units, on every column: it is proper, so ties do no harm."""
     (geometry, covariance), weight = scaling.unscaled(), scaling.stats.weight
     normal = _normal(geometry, covariance, precision / weight, weight, total, rng)
     df = scaling.n - scaling.options.centre
     error = scaling.response_variance - covariance @ normal.mean
-    return normal, Noise(scaling.noise(error, df), df)
+    return normal, _Noise(scaling.noise(error, df), df)
 
 
 def _normal(
@@ -209,19 +259,36 @@ def _normal(
     rng: np.random.Generator,
 ) -> _Normal:
     """The normal law with mean A^-1 covariance and variance A^-1 / weight, for A = C + ridge I."""
-    noise = rng.standard_normal((total, geometry.size))
-    # Ordered and signed by the data, so that a seed's draws do not depend on how X is laid out.
-    order = np.argsort(covariance**2 / (geometry.diagonal + ridge), kind="stable")
-    rank, sign = order.argsort(), np.where(covariance < 0, -1.0, 1.0)
+    noise = _standard_normals(geometry, covariance, total, rng)
     if not geometry.factored:
-        upper = cholesky(geometry.submatrices(order) + ridge * np.eye(geometry.size))
-        root = solve_triangular(upper, np.diag(sign[order] / np.sqrt(weight)))[rank]
+        order = _data_order(geometry, covariance)
+        upper, rank = (
+            cholesky(geometry.submatrices(order) + ridge * np.eye(geometry.size)),
+            order.argsort(),
+        )
+        root = solve_triangular(upper, np.eye(geometry.size) / np.sqrt(weight))[rank][:, rank]
         return _Normal(cho_solve((upper, False), covariance[order])[rank], noise @ root.T)
-    noise = noise.take(rank, axis=1) * sign
     # In O(n^2 p): outside the span of the rows, the posterior is the prior.
     values, vectors = geometry.row_space
     basis = (vectors / np.sqrt(values)).T @ geometry.matrix
-    mean = (basis @ covariance / (values + ridge)) @ basis
-    noise += (noise @ basis.T * (np.sqrt(ridge / (values + ridge)) - 1)) @ basis
+    for draws in batches(total, CHUNK_ENTRIES // geometry.size):
+        noise[draws] += (noise[draws] @ basis.T * (np.sqrt(ridge / (values + ridge)) - 1)) @ basis
     noise /= np.sqrt(ridge * weight)
-    return _Normal(mean, noise)
+    return _Normal((basis @ covariance / (values + ridge)) @ basis, noise)
+
+
+def _data_order(geometry: Geometry, covariance: np.ndarray) -> np.ndarray:
+    return np.argsort(covariance**2 / geometry.diagonal.clip(min=1e-300), kind="stable")
+
+
+def _standard_normals(
+    geometry: Geometry, covariance: np.ndarray, total: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Ordered and signed by the data, so that a seed's draws do not depend on how X is laid out."""
+    rank, sign = _data_order(geometry, covariance).argsort(), np.where(covariance < 0, -1.0, 1.0)
+    noise = np.empty((total, geometry.size))
+    for draws in batches(total, CHUNK_ENTRIES // geometry.size):
+        np.multiply(
+            rng.standard_normal(noise[draws].shape).take(rank, axis=1), sign, out=noise[draws]
+        )
+    return noise

@@ -8,6 +8,7 @@ from .base import FunctionMap, Map, Penalty
 from .concave import MCP, SCAD
 from .convex import AdaptiveLasso, ElasticNet, Lasso, NonNegativeGarrote, RelaxedLasso
 from .dantzig import Dantzig
+from .pruned import PrunedLasso
 
 __all__ = [
     "MCP",
@@ -18,12 +19,14 @@ __all__ = [
     "Lasso",
     "NonNegativeGarrote",
     "Penalty",
+    "PrunedLasso",
     "RelaxedLasso",
 ]
 
 PenaltyLike = str | Map | Callable[..., Any]
 
 BY_NAME: dict[str, type[Map]] = {
+    "pruned_lasso": PrunedLasso,
     "lasso": Lasso,
     "adaptive_lasso": AdaptiveLasso,
     "mcp": MCP,

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import ClassVar
 
 import jax
 import numpy as np
 
-from ..solver import Array, Problem, ProximalRule, Solution, is_traced, solve
+from ..compilation import double_precision
+from ..solver import Array, Problem, ProximalRule, Solution, is_traced, solve, solve_exactly
 
 
 class Map(ABC):
@@ -17,6 +18,8 @@ class Map(ABC):
 
     # Whether the map, or its bias, can change abruptly; "general" intervals are then widened.
     jumps: ClassVar[bool] = False
+    # The rule that lam="auto" stands for.
+    auto: ClassVar[str] = "universal"
 
     @abstractmethod
     def apply(self, problem: Problem) -> Solution:
@@ -73,9 +76,18 @@ class FunctionMap(Map):
             shape = jax.ShapeDtypeStruct(problem.theta.shape, problem.theta.dtype)
             u = jax.pure_callback(mapped, shape, *arguments, vmap_method="sequential")
         else:
-            with jax.enable_x64(), jax.core.eval_context():
+            with double_precision():
                 u = mapped(*arguments)
+        if problem.exact is not None:
+            # The function knows only the Gram matrix, but the intercept still follows exactly.
+            fixed = replace(problem, factors=np.full(u.shape[1], np.inf), start=u)
+            solve_exactly(_hold, fixed)
         return Solution(u, np.zeros(len(u)), np.zeros(len(u), "int32"))
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", "function")
+
+
+def _hold(problem: Problem) -> Solution:
+    count = len(problem.theta)
+    return Solution(problem.start, np.zeros(count), np.zeros(count, "int32"))

@@ -1,13 +1,14 @@
 """Penalties that level off, so that large coefficients are not shrunk.
 
 With t = lam / 2 they minimise (theta - u)' C (theta - u) + 2 sum P(|u_j|), so gamma means what it
-means in ncvreg and skglm.
+means in ncvreg and skglm. Under any other loss, gamma is divided by the mean Fisher weight at the
+posterior mean, so that the penalty bends as much against the loss as it does in a linear model.
 """
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from ..solver import Array, Problem, RadialRule, Solution, solve
+from ..solver import Array, Problem, RadialRule, Solution, solve, solve_exactly
 from .base import Map
 from .convex import Lasso
 
@@ -22,8 +23,14 @@ class _Concave(Map, RadialRule):
 
     def apply(self, problem: Problem) -> Solution:
         lasso = Lasso().apply(problem)
-        result = solve(self, replace(problem, start=lasso.coefficients))
+        started = replace(problem, start=lasso.coefficients)
+        result = solve(self, started) if problem.exact is None else solve_exactly(self._step, started)
         return result._replace(iterations=lasso.iterations + result.iterations)
+
+    def _step(self, problem: Problem) -> Solution:
+        geometry, weight = problem.geometry, problem.weight
+        matrix = geometry.matrix / (weight**0.5 if geometry.factored else weight)
+        return solve(self, replace(problem, geometry=replace(geometry, matrix=matrix), lam=problem.lam / weight))
 
 
 @dataclass(frozen=True)

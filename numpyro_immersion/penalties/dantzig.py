@@ -12,9 +12,10 @@ from ..solver import (
     Solution,
     is_traced,
     require_converged,
+    solve_exactly,
     solve_programme,
 )
-from ..threads import map_on_cores
+from ..threads import batches, map_on_cores
 from .base import Map
 from .convex import Lasso
 
@@ -33,6 +34,8 @@ class Dantzig(Map):
     """
 
     def apply(self, problem: Problem) -> Solution:
+        if problem.exact is not None:
+            return solve_exactly(self.apply, problem)
         draws, p = problem.theta.shape
         if p > MAX_PREDICTORS:
             raise ValueError(
@@ -43,8 +46,7 @@ class Dantzig(Map):
         gram = problem.geometry.dense()
         if problem.xp is not np:
             return _solve(problem, gram, rays, slice(None))
-        width = max(BLOCK_ENTRIES // (p if rays is None else p * p // 16 + p), 1)
-        blocks = [slice(first, first + width) for first in range(0, draws, width)]
+        blocks = batches(draws, BLOCK_ENTRIES // (p if rays is None else p * p // 16 + p))
         parts = map_on_cores(partial(_solve, problem, gram, rays), blocks)
         solution = Solution(*map(np.concatenate, zip(*parts)))
         require_converged(solution.residual, problem, solution.iterations.max() >= problem.max_iter)

@@ -3,6 +3,7 @@
 from .coefficient import plot_coefficient
 from .forest import plot_forest
 from .selection import plot_inclusion, plot_models
+from .submodels import plot_submodels
 from .tuning import plot_path, plot_tuning
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "plot_inclusion",
     "plot_models",
     "plot_path",
+    "plot_submodels",
     "plot_tuning",
 ]

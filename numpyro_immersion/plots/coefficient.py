@@ -9,9 +9,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from ..reports.entries import positions
+from ..reports.reading import open_trace
 from ..reports.summary import summary
 from ..traces.containers import Trace
-from ..traces.result import Result
 from . import canvas
 from .canvas import COLOURS, GREY, SMALL
 from .text import percent
@@ -29,7 +29,7 @@ def plot_coefficient(
     result: Trace,
     coefficient: str | int,
     coverage: float = 0.95,
-    calibration: str = "general",
+    calibration: str = "auto",
     *,
     ax: Axes | None = None,
 ) -> Axes:
@@ -48,11 +48,12 @@ def plot_coefficient(
     ax
         By default, that of a new figure.
     """
-    reader = Result(result, immersed=False)
+    reader = open_trace(result)
     names = reader.layout.names
-    (position,) = positions([coefficient], reader.labels(names))
+    present = np.flatnonzero(reader.present(names))
+    (position,) = positions([coefficient], list(np.array(reader.labels(names))[present]))
     table = summary(result, coverage, calibration, var_names=names)
-    row, draws = table.iloc[position], reader.draws(names)[..., position].ravel()
+    row, draws = table.iloc[position], reader.draws(names)[..., present[position]].ravel()
 
     ax, peaks = canvas.axes(ax), []
     for side in draws[draws < 0], draws[draws > 0]:
@@ -63,11 +64,11 @@ def plot_coefficient(
             peaks.append(curve[1].max())
         elif side.size:
             ax.plot(side, 0 * side, ls="", marker=2, color=COLOURS[0], label="single draws")
-    if reader.is_immersed:
-        dense = reader.reference(names)[..., position].ravel()
+    # A wide design's dense draws are mostly prior, and would flatten the rest.
+    if reader.is_immersed and not reader.is_wide:
+        dense = reader.dense(names)[..., present[position]].ravel()
         if curve := _density(dense, len(dense)):
-            label = "debiased draws" if reader.is_wide else "before projection"
-            ax.plot(*curve, color=GREY, linestyle="--", linewidth=1, label=label)
+            ax.plot(*curve, color=GREY, linestyle="--", linewidth=1, label="before projection")
             peaks.append(curve[1].max())
     # The height that stands for probability 1.
     height = max(peaks, default=1.0)
@@ -79,14 +80,15 @@ def plot_coefficient(
         _draw_atom(ax, zero, height)
     level = -FOOT * height / 2
     interval = f"estimate and {100 * coverage:g}% interval"
-    ax.plot([row["lower"], row["upper"]], [level] * 2, color=COLOURS[2], lw=2, label=interval)
+    ends = np.array([row["lower"], row["upper"]], float)
+    if np.isinf(ends).any():
+        interval, ends = f"{interval} (unbounded)", np.array(ax.get_xlim())
+    ax.plot(ends, [level] * 2, color=COLOURS[2], lw=2, label=interval)
     ax.plot(row["estimate"], level, "o", color=COLOURS[2], markersize=5)
 
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels())}
     canvas.legend_above(ax, list(entries.values()), list(entries), 2 + (len(entries) < 4))
-    notes = [table.attrs["caption"]]
-    if reader.is_immersed and abs(row["inclusion"] + zero - 1) > 1e-9:
-        notes.append(f"The stem is at the draws' lam. Inclusion is {percent(row['inclusion'])}.")
+    notes = table.attrs["caption"].splitlines()
     canvas.caption(ax, fill(table.index[position], 60, max_lines=3, placeholder="…"), *notes)
     return ax
 

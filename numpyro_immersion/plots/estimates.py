@@ -9,12 +9,11 @@ import pandas as pd
 
 from ..comparison.fits import SELECTED_MODEL
 from ..comparison.tables import Comparison
-from ..design.scaling import Scaling
+from ..design.scaling import Options, Scaling
 from ..reports.summary import summary
+from ..result import Result
 from ..selective.targets import TARGET
 from ..traces.containers import unpack
-from ..traces.fitted import STATISTICS
-from ..traces.result import Result
 from .text import predictor_names
 
 COLUMNS = ["estimate", "lower", "upper", "inclusion", "selected", "sd", "spread"]
@@ -31,6 +30,7 @@ class Estimates:
     table: pd.DataFrame
     selective: bool
     note: str
+    ratios: bool = False  # whether the user is shown the exponentials of these numbers
 
     def extent(self) -> tuple[pd.Series, pd.Series]:
         """The part of each interval that the axis must show."""
@@ -71,8 +71,15 @@ def _read(name: str, result: Any, options: Mapping[str, Any]) -> Estimates:
         note = f"{100 * attrs['coverage']:g}% intervals, {attrs['method']}"
     else:
         table = table.assign(sd=np.nan)  # a summary's is of the projected draws, not the estimate
+    if ratios := bool(attrs.get("exponentiated")):
+        with np.errstate(divide="ignore"):
+            table = table.assign(**np.log(table[["estimate", "lower", "upper"]]))
     return Estimates(
-        name, _complete(table, predictor_names(list(map(str, table.index)))), selective, note
+        name,
+        _complete(table, predictor_names(list(map(str, table.index)))),
+        selective,
+        note,
+        ratios,
     )
 
 
@@ -84,7 +91,12 @@ def _from_comparison(comparison: Comparison, name: str) -> Estimates:
         return Estimates(name, own, True, f"{100 * comparison.coverage:g}% intervals")
     spread = _spread(result)
     table = table.assign(spread=spread.set_axis(predictor_names(list(spread.index))))
-    note = f"{100 * comparison.coverage:g}% intervals"
+    own = summary(result, comparison.coverage).attrs
+    is_credible = own["calibration"] == "credible" and own.get("method") not in (
+        "least squares",
+        "bootstrap lasso",
+    )
+    note = f"{100 * comparison.coverage:g}% {'credible intervals, with no claim to coverage' if is_credible else 'intervals'}"
     return Estimates(name, _complete(table, list(table.index)), False, note)
 
 
@@ -96,10 +108,17 @@ def _complete(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _spread(trace: Any) -> pd.Series:
     """Each predictor's standard deviation by label, where the trace knows it."""
-    if STATISTICS not in unpack(trace):
+    if "sufficient_stats" not in unpack(trace):
         return pd.Series(dtype=float)
     reader = Result(trace, immersed=False)
-    spreads = np.array([Scaling(stats).spread for stats in reader.statistics()])
-    written = reader.layout.write(reader.posterior, spreads)
-    values = np.concatenate([variable.values.ravel() for variable in written.values()])
-    return pd.Series(values, reader.labels(list(written)))
+    if reader.specification.draws_alone or reader.specification.extra_terms not in (
+        None,
+        "an offset",
+    ):
+        # These statistics are of the loss, and not of the columns themselves.
+        return pd.Series(dtype=float)
+    names, spreads = (
+        reader.layout.coefficients,
+        [Scaling(stats, Options()).spread for stats in reader.statistics()],
+    )
+    return pd.Series(reader.by_entry(spreads, names, np.nan), reader.labels(names))

@@ -32,8 +32,10 @@ NARROWEST = 0.02
 def plot_forest(
     results: Any,
     coverage: float = 0.95,
-    calibration: str = "general",
+    calibration: str = "auto",
     *,
+    by: str = "coefficient",
+    exponentiate: bool = False,
     subset: str | int | Sequence[str | int] | None = None,
     top: int | None = 25,
     scale: str = "auto",
@@ -49,9 +51,9 @@ def plot_forest(
     Parameters
     ----------
     results
-        A result, a table from `summary` or `selective.intervals`, a dict or list of those, or what
+        A result or any other trace, a table from `summary` or `selective.intervals`, a dict or list of those, or what
         `compare` returns.
-    coverage, calibration, var_names, filter_vars
+    coverage, calibration, by, exponentiate, var_names, filter_vars
         As in `summary`. Tables and comparisons keep the intervals that they have.
     subset
         The coefficients to show, in this order.
@@ -59,8 +61,8 @@ def plot_forest(
         Without a subset, the most rows; None for all. The most often selected are kept.
     scale
         The axis is in the coefficients' own "units", in the effect of one "sd" of each predictor,
-        or scaled for each "row". "auto" takes the first on which all can be read. The printed
-        numbers are always in the coefficients' units.
+        or scaled for each "row". The printed numbers are in the axis's units, if it has any.
+        "auto" is "units", or "row" if some intervals would be too short to read.
     limits
         The ends of the axis.
     ax
@@ -70,8 +72,22 @@ def plot_forest(
         raise ValueError(f"scale must be one of {listing(['auto', *SCALES])}; got {scale!r}.")
     if limits is not None and not -np.inf < limits[0] < limits[1] < np.inf:
         raise ValueError(f"limits must be two finite numbers, the smaller first; got {limits}.")
-    options = {"var_names": var_names, "filter_vars": filter_vars}
+    options = {
+        "var_names": var_names,
+        "filter_vars": filter_vars,
+        "by": by,
+        "exponentiate": exponentiate,
+    }
     methods = read_estimates(results, coverage=coverage, calibration=calibration, **options)
+    if len({method.ratios for method in methods}) > 1:
+        raise ValueError(
+            "Some of these are ratios and some are not. Give all the same exponentiate=."
+        )
+    ratios = methods[0].ratios
+    if ratios and limits is not None:
+        if limits[0] <= 0:
+            raise ValueError(f"limits must be positive for ratios; got {limits}.")
+        limits = np.log(limits[0]), np.log(limits[1])
     # A selective table lacks rows, so the others set the order.
     tables = [method.table for method in sorted(methods, key=lambda method: method.selective)]
     every = pd.concat(tables).index.unique()
@@ -85,7 +101,12 @@ def plot_forest(
     notes = _notes(methods, scale)
     if subset is None and len(rows) < len(every):
         notes.append(f"The {len(rows)} most often selected of {len(every)} coefficients.")
-    height = 0.8 + 0.22 * len(notes) + 0.4 * (count > 1) + row_inches * max(len(rows), 2)
+    height = (
+        0.8
+        + 0.16 * sum(1 + len(note) // 75 for note in notes)
+        + 0.4 * (count > 1)
+        + row_inches * max(len(rows), 2)
+    )
     ax = canvas.axes(ax, height, canvas.WIDTH + canvas.room_for(list(rows)))
     canvas.name_rows(ax, list(rows))
     for row in range(0, len(rows), 2):
@@ -98,16 +119,28 @@ def plot_forest(
     for k, method in enumerate(methods):
         table = method.table.reindex(rows).assign(factor=factor)
         table["y"] = np.arange(len(rows)) + step * (k - (count - 1) / 2)
-        table, style = table.dropna(subset="estimate"), _style(k, method)
-        clipped |= _draw(ax, table, limits, style, 0.6 * size)
+        table, style = table.dropna(subset=["estimate", "inclusion"], how="all"), _style(k, method)
+        clipped |= _draw(ax, table.dropna(subset="estimate"), limits, style, 0.6 * size)
+        if scale == "sd":
+            table = table.assign(
+                **table[["estimate", "lower", "upper", "sd"]].mul(table["factor"], axis=0)
+            )
+        if ratios:
+            table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
         _print_numbers(ax, table, has_inclusion, size, style["color"] if count > 1 else None)
     ax.set_xlim(limits)
     if scale == "row":
-        ax.set_xticks([0])
+        ax.set_xticks([0], ["1" if ratios else "0"])
+    elif ratios:
+        _ratio_ticks(ax, limits)
     _print_headings(ax, has_inclusion, size)
     if count > 1:
         _legend(ax, methods)
-    label = SCALES[scale]
+    label = (
+        SCALES[scale].replace("coefficient", "ratio").replace("effect of", "ratio for")
+        if ratios
+        else SCALES[scale]
+    )
     if all(method.selective for method in methods):
         label = label.replace("coefficient", TARGET)
     canvas.caption(
@@ -118,6 +151,19 @@ def plot_forest(
         "" if len(rows) else "No predictor was selected.",
     )
     return ax
+
+
+def _ratio_ticks(ax: Axes, limits: tuple[float, float]) -> None:
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    low, high = np.exp(np.clip(limits, -300, 300))
+    locator = (
+        MaxNLocator(5)
+        if high < 4 * low
+        else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8)
+    )
+    ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
+    ax.set_xticks(np.log(ticks), [f"{tick:g}" for tick in ticks])
 
 
 def _style(k: int, method: Estimates) -> dict[str, Any]:
@@ -166,7 +212,7 @@ def _choose_scale(
                 "scale='row'."
             )
         del factors["sd"]
-    for name in factors if scale == "auto" else [scale]:
+    for name in ["units", "row"] if scale == "auto" else [scale]:
         factor = factors[name]
         low, high = np.nanmin([0, *(lower * factor)]), np.nanmax([0, *(upper * factor)])
         if ((length * factor)[length > 0] >= NARROWEST * (high - low)).all():
@@ -204,7 +250,11 @@ def _print_numbers(
         if not np.isnan(row["inclusion"]):
             canvas.beside(ax, row["y"], 5.5 * size, percent(row["inclusion"]), ha="right", **style)
         unit = np.fmin(row["upper"] - row["lower"], 4 * row["sd"])
-        text = interval_text(row["estimate"], row["lower"], row["upper"], unit)
+        text = (
+            "several columns"
+            if np.isnan(row["estimate"])
+            else interval_text(row["estimate"], row["lower"], row["upper"], unit)
+        )
         canvas.beside(ax, row["y"], (1 + 6 * has_inclusion) * size, text, **style)
 
 
@@ -224,12 +274,17 @@ def _legend(ax: Axes, methods: list[Estimates]) -> None:
 
 
 def _notes(methods: list[Estimates], scale: str) -> list[str]:
-    notes = list(dict.fromkeys(method.note for method in methods))
-    if len(notes) > 1:
-        notes = [f"{method.name}: {method.note}" for method in methods if method.note]
+    owners: dict[str, list[str]] = {}
+    for method in methods:
+        for line in method.note.splitlines():
+            owners.setdefault(line, []).append(method.name)
+    notes = [
+        line if len(names) == len(methods) else f"{', '.join(names)}: {line}"
+        for line, names in owners.items()
+    ]
     hollow = any(not method.table["selected"].all() for method in methods)
     key = "A hollow marker is not selected. " * hollow
-    notes.append(key + "Printed numbers are in the data's units." * (scale != "units"))
+    notes.append(key + "Printed numbers are in the data's units." * (scale == "row"))
     if any(method.selective for method in methods):
         notes.append(
             "Dashed intervals have another target: the coefficient in the model that the lasso "

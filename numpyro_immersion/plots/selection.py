@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..reports.selection import inclusion_probabilities, model_probabilities
+from ..reports.selection import model_probabilities, read_by, selected_terms
+from ..result import Result
 from ..traces.containers import Trace
-from ..traces.layout import flatten, labels
 from . import canvas
 from .canvas import COLOURS, GREY, PALE, SMALL
 from .text import percent, predictor_names
@@ -22,14 +22,20 @@ MOST_MODELS = 100
 
 
 def ranked_inclusion(
-    result: Trace, var_names: str | Sequence[str] | None, filter_vars: str | None
+    result: Trace, by: str, var_names: str | Sequence[str] | None, filter_vars: str | None
 ) -> pd.DataFrame:
-    """Each label's `name` and `inclusion`, most probable first."""
-    found = inclusion_probabilities(result, var_names=var_names, filter_vars=filter_vars)
-    names = list(map(str, found.data_vars))
-    index = labels(found, names)
+    """Each label's `name`, `inclusion` and first `entry`, most probable first."""
+    reader = Result(result)
+    index, members, selected = selected_terms(
+        reader, reader.names(var_names, filter_vars), by_term=read_by(by), labelled=True
+    )
     table = pd.DataFrame(
-        {"name": predictor_names(index), "inclusion": flatten(found, names)}, index
+        {
+            "name": predictor_names(index),
+            "inclusion": selected.mean(axis=0),
+            "entry": [own[0] for own in members],
+        },
+        index,
     )
     return table.sort_values("inclusion", ascending=False, kind="stable")
 
@@ -38,6 +44,7 @@ def plot_inclusion(
     result: Trace,
     *,
     top: int | None = 25,
+    by: str = "term",
     var_names: str | Sequence[str] | None = None,
     filter_vars: str | None = None,
     ax: Axes | None = None,
@@ -50,12 +57,12 @@ def plot_inclusion(
         A result of `immerse`.
     top
         The most bars; None for all.
-    var_names, filter_vars
+    by, var_names, filter_vars
         As in `summary`.
     ax
         By default, that of a new figure of a fitting size.
     """
-    table = ranked_inclusion(result, var_names, filter_vars)
+    table = ranked_inclusion(result, by, var_names, filter_vars)
     shown = table.iloc[canvas.most_relevant(np.arange(len(table)), top)]
     names = list(shown["name"])
     inclusion, rest = shown["inclusion"], table["inclusion"].iloc[len(shown) :]
@@ -79,11 +86,12 @@ def plot_models(
     models: int = 10,
     *,
     top: int | None = 25,
+    by: str = "term",
     var_names: str | Sequence[str] | None = None,
     filter_vars: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The most probable models as the columns of a grid, with a row for each coefficient.
+    """The most probable models as the columns of a grid, with a row for each term.
 
     Parameters
     ----------
@@ -92,16 +100,16 @@ def plot_models(
     models
         How many to show.
     top
-        The most rows; None for all. Coefficients on which these models differ are kept first.
-    var_names, filter_vars
+        The most rows; None for all. Terms on which these models differ are kept first.
+    by, var_names, filter_vars
         As in `summary`.
     ax
         By default, that of a new figure of a fitting size.
     """
     if not (isinstance(models, int | np.integer) and 1 <= models <= MOST_MODELS):
         raise ValueError(f"models must be a whole number from 1 to {MOST_MODELS}; got {models!r}.")
-    table = ranked_inclusion(result, var_names, filter_vars)
-    visited = model_probabilities(result, var_names=var_names, filter_vars=filter_vars)
+    table = ranked_inclusion(result, by, var_names, filter_vars)
+    visited = model_probabilities(result, by=by, var_names=var_names, filter_vars=filter_vars)
     best = visited.head(models)
     present = np.column_stack([table.index.isin(model) for model in best["model"]])
     in_any, in_all = present.any(axis=1), present.all(axis=1)
@@ -133,6 +141,6 @@ def plot_models(
         "A filled cell is in the model.",
         f"Models shown: {len(best)} of {len(visited):,} visited, with "
         f"{percent(best['cumulative'].iloc[-1])} of the draws.",
-        f"Coefficients not shown: {left_out} of these models." if left_out else "",
+        f"Not shown: {left_out} of these models." if left_out else "",
     )
     return ax

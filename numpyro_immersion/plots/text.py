@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
+from ..read.matching import COEFFICIENT_NAMES
 from ..reports.entries import short_label
+from ..reports.table import rounded
 
 LONGEST = 32
-BESIDE_COEFFICIENTS = ("intercept", "sigma")
 
 
 def literal(text: str) -> str:
@@ -18,9 +17,14 @@ def literal(text: str) -> str:
 
 def predictor_names(labels: Sequence[str]) -> list[str]:
     """`beta[bmi]` as `bmi`, where the variable's name tells nothing."""
-    variables = {label.partition("[")[0] for label in labels if label not in BESIDE_COEFFICIENTS}
+    variables = {label.partition("[")[0] for label in labels if "[" in label}
     names = [short_label(label) for label in labels]
-    return names if len(variables) == 1 and len(set(names)) == len(names) else list(labels)
+    # A factor's levels would lose their factor among the other terms of a formula.
+    is_one_vector = len(variables) == 1 and (
+        variables <= COEFFICIENT_NAMES
+        or all("[" in label or label in ("intercept", "sigma") for label in labels)
+    )
+    return names if is_one_vector and len(set(names)) == len(names) else list(labels)
 
 
 def display_names(names: Sequence[str]) -> list[str]:
@@ -51,18 +55,8 @@ def _shorten(name: str, end: int) -> str:
 
 def interval_text(estimate: float, lower: float, upper: float, unit: float) -> str:
     """The three numbers, to the second digit of `unit`."""
-    place = int(np.floor(np.log10(unit))) - 1 if 0 < unit < np.inf else 0
-
-    def shown(value: float) -> str:
-        if value == 0 or np.isinf(value):
-            return "0" if value == 0 else "-∞" if value < 0 else "∞"
-        if -5 <= place <= 3 and abs(value) < 1e6:
-            # An end just past zero must not look like zero.
-            return f"{value:.{max(-place, 0)}f}" if abs(value) >= 10.0**place else f"{value:.1g}"
-        digits = int(np.floor(np.log10(abs(value)))) - place
-        return f"{value:.{np.clip(digits, 1, 3)}e}"
-
-    return f"{shown(estimate)}  [{shown(lower)}, {shown(upper)}]".replace("-", "\N{MINUS SIGN}")
+    shown = [rounded(value, unit).replace("inf", "∞") for value in (estimate, lower, upper)]
+    return "{}  [{}, {}]".format(*shown).replace("-", "\N{MINUS SIGN}")
 
 
 def percent(share: float) -> str:

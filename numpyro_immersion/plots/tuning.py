@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from ..design.labels import positions
 from ..immersion.path import inclusion_path
+from ..reports.captions import span
+from ..result import Result
 from ..traces.containers import Trace
-from ..traces.layout import coordinate, flatten
-from ..traces.result import Result
+from ..traces.layout import coordinate, flatten, labels
 from . import canvas
 from .canvas import COLOURS, GREY
 from .selection import ranked_inclusion
@@ -32,7 +34,7 @@ def plot_path(
     top: int | None = 8,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each coefficient's inclusion probability against lam, with the chosen values marked.
+    """Each term's inclusion probability against lam, with the chosen values marked.
 
     Parameters
     ----------
@@ -41,19 +43,22 @@ def plot_path(
     lams
         As in `inclusion_path`; or what that returned, which saves projecting again.
     top
-        How many of the most probable coefficients get a colour and a name; the rest are grey.
+        How many of the most probable terms get a colour and a name; the rest are grey.
     ax
         By default, that of a new figure.
     """
-    reader, table = Result(result), ranked_inclusion(result, None, None)
+    reader, table = Result(result), ranked_inclusion(result, "term", None, None)
     named = canvas.most_relevant(np.arange(len(table)), top)
     path = lams if isinstance(lams, xr.Dataset) else inclusion_path(result, lams)
     names = reader.names()
     if "lam" not in path.dims or not all(name in path for name in names):
         raise ValueError("This dataset is not the inclusion_path of this result.")
-    shares = np.array([flatten(path.isel(lam=k), names) for k in range(path.sizes["lam"])])
-    shares = shares[:, table.index.get_indexer(reader.labels(names)).argsort()]
-
+    places = positions(
+        np.array(reader.labels(names))[table["entry"]], labels(path.isel(lam=0), names), "the path"
+    )
+    if (places < 0).any():
+        raise ValueError("This dataset is not the inclusion_path of this result.")
+    shares = np.array([flatten(path.isel(lam=k), names)[places] for k in range(path.sizes["lam"])])
     legend, grid, handles = display_names(list(table["name"]))[:top], path["lam"].values, []
     ax = canvas.axes(ax, 4.0, canvas.WIDTH + canvas.room_for(legend))
     ax.plot(grid, shares[:, len(named) :], color=GREY, linewidth=0.6, alpha=0.5)
@@ -75,15 +80,15 @@ def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     result
-        A result of `immerse` whose lam was "auto", "cp", "bic", "cv" or "cv-1se".
+        A result of `immerse` whose lam was "cp", "bic", "cv" or "cv-1se".
     ax
         By default, that of a new figure.
     """
     reader = Result(result)
-    record, rule = reader.record, reader.settings["lam"]
+    record, rule = reader.record, reader.settings.get("rule") or reader.settings["lam"]
     if "curve_lam" not in record:
         raise ValueError(
-            f"lam={rule!r} was not chosen along a curve. Use lam='auto', 'cp', 'bic', 'cv' or "
+            f"lam={rule!r} was not chosen along a curve. Use lam='cp', 'bic', 'cv' or "
             "'cv-1se' in immerse."
         )
     grids, scores = (np.atleast_2d(record[name]) for name in ("curve_lam", "curve_score"))
@@ -97,7 +102,9 @@ def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
     if reader.layout.block_dim and len(grids) <= len(COLOURS):
         blocks = coordinate(reader.posterior, reader.layout.block_dim)
         canvas.legend_beside(ax, handles, display_names(blocks))
-    ax.set_ylabel(SCORES.get(rule, CROSS_VALIDATED))
+    ax.set_ylabel(
+        SCORES.get(rule, "held-out deviance" if "rows" in reader.groups else CROSS_VALIDATED)
+    )
     # Far from its least value a curve can climb so high that the dip is lost.
     if np.nanmin(scores) > 0 and np.nanmax(scores) > 5 * np.nanmin(scores):
         ax.set_yscale("log")
@@ -119,23 +126,13 @@ def _plain_ticks(axis: Axis, values: np.ndarray) -> None:
 
 def _mark_lams(ax: Axes, reader: Result, grid: np.ndarray, note: str = "") -> None:
     """The lam axis, with a line at each value that the result used."""
-    lam, lam_inclusion = (reader.record[name].values.ravel() for name in ("lam", "lam_inclusion"))
-    values = np.r_[grid, lam, lam_inclusion]
+    lam = reader.record["lam"].values.ravel()
+    values = np.r_[grid, lam]
     if (values > 0).all():
         ax.set_xscale("log")
         _plain_ticks(ax.xaxis, values)
     else:
         ax.set_xscale("symlog", linthresh=values[values > 0].min(initial=1))
-    marks = [("Dashed", "--", lam, "as chosen")]
-    if not np.array_equal(lam, lam_inclusion):
-        marks = [
-            ("Dashed", "--", lam, "for draws and intervals"),
-            ("Dotted", ":", lam_inclusion, "for inclusion"),
-        ]
-    notes = []
-    for name, style, chosen, use in marks:
-        for value in np.unique(chosen):
-            ax.axvline(value, color=ax.xaxis.label.get_color(), linestyle=style, linewidth=1)
-        span = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (chosen.min(), chosen.max())))
-        notes.append(f"{name}: lam = {span}, {use}.")
-    canvas.caption(ax, "lam", " ".join(notes), note)
+    for value in np.unique(lam):
+        ax.axvline(value, color=ax.xaxis.label.get_color(), linestyle="--", linewidth=1)
+    canvas.caption(ax, "lam", f"Dashed: lam = {span(lam)}, as chosen.", note)

@@ -1,14 +1,19 @@
 """Intervals for each coefficient, under each calibration."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import caution, listing
-from ..traces.result import Result
+from ..errors import listing
+from ..reference import Reference
+from ..result import Result
 from .credibility import check_coverage, credibility_level
-from .sharp import sharp_bounds
+from .sharp import sharp_bounds, sharp_intervals
+
+# What the default becomes where no reference could be made, and for any other method's draws.
+CREDIBLE = "credible"
+FAR = 1e100
 
 
 class Bounds(NamedTuple):
@@ -26,7 +31,21 @@ def _rank(count: int, level: float | np.ndarray) -> np.ndarray:
 
     With few draws the usual quantile falls short of that, and coverage with it.
     """
-    return np.clip(np.ceil(np.asarray(level) * (count + 1) - 1e-9).astype(int), 1, count) - 1
+    rank, highest = (
+        np.ceil(np.asarray(level) * (count + 1) - 1e-9).astype(int),
+        float(np.max(level)),
+    )
+    if (rank > count).any():
+        needed = (
+            f"at least {np.ceil(highest / (1 - highest) - 1e-9):,.0f} draws"
+            if highest < 1 - 1e-9
+            else "a smaller lam"
+        )
+        raise ValueError(
+            f"{count:,} draws cannot resolve a quantile at {highest:.6g}, so the answer would be too "
+            f"narrow. Use {needed}, a lower coverage, or the default calibration."
+        )
+    return rank.clip(min=1) - 1
 
 
 def quantile(values: np.ndarray, level: float | np.ndarray) -> np.ndarray:
@@ -59,42 +78,79 @@ def general(estimate: np.ndarray, reference: np.ndarray, coverage: float, jumps:
     return Bounds(np.minimum(bounds.lower, lower), np.maximum(bounds.upper, upper))
 
 
+def calibrating_draws(result: Result, names: Sequence[str]) -> np.ndarray:
+    """The dense draws. Those of a wide design are mostly prior, so its reference stands in."""
+    if "debiased_posterior" in result.groups:
+        return result.from_group("debiased_posterior", names)
+    if not (result.is_wide and result.references):
+        return result.dense(names)
+    reference = reference_of(result, names)
+    errors = reference.sample_errors(result.dense(names)[..., 0].size)
+    # Far enough out to read as unbounded, and yet finite, so that quantiles can be taken.
+    errors[:, ~reference.identified] = np.resize([-FAR, FAR], len(errors))[:, None]
+    return (reference.centre + errors)[None]
+
+
+def reference_of(result: Result, names: Sequence[str], chosen: Any = slice(None)) -> Reference:
+    """That of the `chosen` entries of these variables. Several coefficient vectors are independent."""
+    places, whole = result.places(names)[chosen], Reference.join(result.references)
+    order = np.full(len(result.labels(result.layout.names)) + 1, -1)
+    order[result.entries.ravel()] = np.arange(result.entries.size)
+    if (order[places] < 0).any():
+        raise ValueError(
+            f"The reference holds only the coefficients and what is not penalised, and so not all "
+            f"of {listing(names)}. Use calibration='debiased', which works from the draws."
+        )
+    return whole.take(order[places])
+
+
+def _may_be_zero(result: Result, block: int) -> np.ndarray:
+    penalised = np.array(result.settings["factors"]) > 0
+    if column := result.settings["blocks"][block]["intercept_column"]:
+        penalised[column[0]] = False
+    return penalised
+
+
+def _auto(result: Result, names: Sequence[str], coverage: float) -> Bounds:
+    """Every penalised coefficient is a witness, whichever were asked for."""
+    ends = np.array([reference.equal_tailed(coverage) for reference in result.references])
+    for k, reference in enumerate(result.references):
+        sharp = np.flatnonzero(_may_be_zero(result, k))
+        if (sharp := sharp[reference.identified[sharp]]).size:
+            ends[k][:, sharp] = sharp_intervals(reference.take(sharp), coverage)
+    lower, upper = (result.by_entry(ends[:, side], names, np.nan) for side in (0, 1))
+    estimate = result.estimate(names)
+    return Bounds(np.minimum(lower, estimate), np.maximum(upper, estimate))
+
+
 def _general(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    jumps = result.settings["jumps"]
-    return general(result.estimate(names), result.reference(names), coverage, jumps)
+    return general(
+        result.estimate(names), calibrating_draws(result, names), coverage, result.settings["jumps"]
+    )
 
 
 def _sharp(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    """Every penalised coefficient is a witness, whichever were asked for."""
-    layout, posterior = result.layout, result.posterior
-    reference = result.labelled(result.reference(layout.coefficients), layout.coefficients)
-    draws = layout.read_coefficients(reference)
-    bounds = np.empty((2, *draws.shape[1:]))
-    for k, (df, (*_, carrier)) in enumerate(zip(_degrees(result), result.settings["blocks"])):
-        may_be_zero = np.array(result.settings["factors"]) > 0
-        if carrier is not None:
-            may_be_zero[carrier] = False
-        if may_be_zero.any():
-            bounds[:, k, may_be_zero] = sharp_bounds(draws[:, k, may_be_zero], coverage, df)
-        if not may_be_zero.all():
-            bounds[:, k, ~may_be_zero] = equal_tailed(draws[:, k, ~may_be_zero], coverage)
-    lower, upper = (layout.write(posterior, ends) for ends in bounds)
-    parts = [
-        (lower[name].values.ravel(), upper[name].values.ravel())
-        if name in lower
-        else equal_tailed(result.reference([name]), coverage)
-        for name in names
-    ]
-    return Bounds(*np.concatenate(parts, axis=1))
+    result.whole_posterior()
+    draws = calibrating_draws(result, result.layout.names)
+    draws, ends = draws.reshape(-1, draws.shape[-1]), np.array(equal_tailed(draws, coverage))
+    for k, (entries, df) in enumerate(zip(result.entries, _degrees(result))):
+        sharp = entries[np.flatnonzero(_may_be_zero(result, k))]
+        if (sharp := sharp[ends[1, sharp] < FAR / 2]).size:
+            ends[:, sharp] = sharp_bounds(draws[:, sharp], coverage, df)
+    return Bounds(*ends[:, result.places(names)])
 
 
 def _degrees(result: Result) -> list[float]:
     """For each coefficient vector, the residual degrees of freedom behind a sampled sigma."""
-    specification, blocks = result.specification, result.settings["blocks"]
+    specification, (blocks, width) = result.specification, result.entries.shape
     pooled = result.layout.block_dim and not specification.per_outcome
-    if pooled or result.is_wide or not isinstance(specification.parameters.get("sigma"), str):
-        return [np.inf] * len(blocks)
-    width = len(result.settings["factors"]) + bool(result.layout.intercept)
+    if (
+        pooled
+        or result.is_wide
+        or specification.draws_alone
+        or not isinstance(specification.parameters.get("sigma"), str)
+    ):
+        return [np.inf] * blocks
     return [max(stats.n - width, 1) for stats in result.statistics()]
 
 
@@ -103,27 +159,23 @@ def _none(result: Result, names: Sequence[str], coverage: float) -> Bounds:
 
 
 def _orthogonal(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    scaled_lam = result.by_coefficient("scaled_lam", names)
+    scaled_lam = result.by_entry(result.record["scaled_lam"].values, names, 0.0)
     if result.settings["penalty"] != "lasso" or np.isnan(scaled_lam).any():
         raise ValueError(
             "The 'orthogonal' calibration is for the plain lasso, with no groups and a known noise "
-            "level. Use the default, 'general'."
+            "level. Pass penalty='lasso' to immerse, or use the default calibration."
         )
-    draws = result.draws(names)
-    level, count = credibility_level(coverage, scaled_lam), draws[..., 0].size
-    if np.max(level) > count / (count + 1):
-        caution(
-            f"At this lam the 'orthogonal' calibration needs a credibility of {np.max(level):.6f}, "
-            f"which {count} draws cannot resolve, so its intervals are too short. Use 'general'."
-        )
-    return around(result.estimate(names), draws, level)
+    return around(
+        result.estimate(names), result.draws(names), credibility_level(coverage, scaled_lam)
+    )
 
 
 def _debiased(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    return equal_tailed(result.reference(names), coverage)
+    return equal_tailed(calibrating_draws(result, names), coverage)
 
 
 CALIBRATIONS: dict[str, Callable[[Result, Sequence[str], float], Bounds]] = {
+    "auto": _auto,
     "general": _general,
     "sharp": _sharp,
     "debiased": _debiased,
@@ -133,25 +185,33 @@ CALIBRATIONS: dict[str, Callable[[Result, Sequence[str], float], Bounds]] = {
 
 
 def resolve_calibration(result: Result, calibration: str) -> str:
-    """The calibration that applies: a wide design's default is "debiased"."""
+    """The calibration that applies to this result."""
     name = str(calibration).strip().lower()
     if name not in CALIBRATIONS:
         raise ValueError(
             f"Unknown calibration {calibration!r}. Choose from {listing(CALIBRATIONS)}."
         )
-    if not result.is_immersed:
-        return "equal-tailed"
+    if not result.is_immersed or (name == "auto" and not result.references):
+        return CREDIBLE
     return "debiased" if name == "general" and result.is_wide else name
 
 
 def calibrate(result: Result, names: Sequence[str], coverage: float, calibration: str) -> Bounds:
-    """Intervals under a resolved calibration. What was not projected is equal-tailed."""
+    """Intervals under a resolved calibration. Other variables get their credible intervals."""
     check_coverage(coverage)
-    projected = [name for name in names if name in result.layout.names and result.is_immersed]
-    is_projected = np.array([name in projected for name in names for _ in result.labels([name])])
-    bounds = np.empty((2, len(is_projected)))
-    if projected:
-        bounds[:, is_projected] = CALIBRATIONS[calibration](result, projected, coverage)
-    if others := [name for name in names if name not in projected]:
-        bounds[:, ~is_projected] = equal_tailed(result.draws(others), coverage)
-    return Bounds(*bounds)
+    if calibration == CREDIBLE:
+        return equal_tailed(result.dense(names), coverage)
+    own = [name for name in names if result.is_calibrated(name)]
+    is_own = np.array([name in own for name in names for _ in result.labels([name])])
+    bounds = np.empty((2, len(is_own)))
+    if own:
+        bounds[:, is_own] = CALIBRATIONS[calibration](result, own, coverage)
+    if others := [name for name in names if name not in own]:
+        bounds[:, ~is_own] = equal_tailed(result.draws(others), coverage)
+    return unbounded_where_far(bounds)
+
+
+def unbounded_where_far(bounds: np.ndarray | Bounds) -> Bounds:
+    return Bounds(
+        *np.where(abs(np.array(bounds)) > FAR / 1e20, np.copysign(np.inf, bounds), bounds)
+    )

@@ -8,8 +8,17 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import listing
-from ..traces.result import Result
-from .calibration import around, equal_tailed, general
+from ..result import Result
+from .calibration import (
+    CREDIBLE,
+    Bounds,
+    around,
+    calibrating_draws,
+    equal_tailed,
+    general,
+    reference_of,
+    unbounded_where_far,
+)
 from .credibility import check_coverage
 from .entries import positions
 
@@ -22,19 +31,31 @@ def contrast_intervals(
     if calibration in ("orthogonal", "sharp"):
         raise ValueError(
             f"The {calibration!r} calibration is for single coefficients. For contrasts, use "
-            "'general' or 'debiased'."
+            "the default, 'general' or 'debiased'."
         )
     # The intercept can be named in a contrast, but has no place in an array of weights.
     every = list(dict.fromkeys([*names, *result.layout.names]))
     titles, weights = _read(contrasts, result.labels(every), len(result.labels(names)))
-    estimate = result.estimate(every) @ weights.T + 0.0
-    draws = (result.draws if calibration == "none" else result.reference)(every) @ weights.T
-    if calibration == "general":
-        bounds = general(estimate, draws, coverage, result.settings["jumps"])
+    involved = weights.any(axis=0)
+    if not result.present(every)[involved].all():
+        result.whole_posterior()
+    weights = weights[:, involved]
+    estimate = result.estimate(every)[involved] @ weights.T + 0.0
+    if calibration == "auto":
+        lower, upper = reference_of(result, every, involved).combine(weights).equal_tailed(coverage)
+        bounds = Bounds(np.minimum(lower, estimate), np.maximum(upper, estimate))
     elif calibration == "none":
-        bounds = around(estimate, draws, coverage)
+        bounds = around(estimate, result.draws(every)[..., involved] @ weights.T, coverage)
     else:
-        bounds = equal_tailed(draws, coverage)
+        draws = (
+            result.dense(every) if calibration == CREDIBLE else calibrating_draws(result, every)
+        )[..., involved] @ weights.T
+        bounds = (
+            general(estimate, draws, coverage, result.settings["jumps"])
+            if calibration == "general"
+            else equal_tailed(draws, coverage)
+        )
+        bounds = unbounded_where_far(bounds)
     return xr.Dataset(
         {
             "estimate": ("contrast", estimate),

@@ -8,15 +8,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import caution, listing
+from ..errors import listing
+from ..reference import Reference
 from ..traces.containers import Trace
 from ..traces.layout import flatten, labels
-from ..traces.result import Result
-from .calibration import calibrate, quantile, resolve_calibration
+from .calibration import (
+    CREDIBLE,
+    FAR,
+    calibrate,
+    calibrating_draws,
+    quantile,
+    reference_of,
+    resolve_calibration,
+)
 from .credibility import check_coverage
 from .entries import short_label, subset_of
 from .norms import EDGE, Norm, Seminorm, read_norm
+from .reading import open_trace
 
+# The radius of a ball around a reference comes from this many simulated errors.
+REFERENCE_DRAWS = 20_000
 BOX_ONLY = ("orthogonal", "sharp")
 
 
@@ -116,7 +127,7 @@ def _by_name(given: dict[str, Any], wanted: list[str]) -> np.ndarray:
 def credible_region(
     result: Trace,
     coverage: float = 0.95,
-    calibration: str = "general",
+    calibration: str = "auto",
     *,
     norm: str | Seminorm = "max",
     subset: str | int | Sequence[str | int] | None = None,
@@ -133,17 +144,18 @@ def credible_region(
     coverage
         The frequentist coverage that the region as a whole aims for.
     calibration
+        "auto" is a ball around the reference's centre, enlarged if need be to hold the estimate.
         "general" is the ball around the sparse estimate that holds this share of the dense draws,
         and "none" of the projected draws. "debiased" is centred on the dense draws' mean.
         "orthogonal" and "sharp" give rectangles.
     norm
-        "max", "l1", "l2", "ellipsoid" (the dense draws' covariance), "rectangle" (k intervals, each
+        "max", "l1", "l2", "ellipsoid" (of the covariance), "rectangle" (k intervals, each
         at `coverage ** (1 / k)`), or a function of one vector of differences in X's units.
     subset
         The coefficients, as labels (`"beta[bmi]"`), predictors (`"bmi"`) or positions.
     standardize
-        Whether "max", "l1" and "l2" measure each coefficient in its own posterior standard
-        deviation. Otherwise they use X's units, as Pal & Ghosal do.
+        Whether "max", "l1" and "l2" measure each coefficient in its own standard error.
+        Otherwise they use X's units, as Pal & Ghosal do.
     var_names, filter_vars
         As in `summary`.
 
@@ -153,29 +165,38 @@ def credible_region(
         A region with `contains`, `distance`, `centre`, `radius`, `bounds` and `credibility`.
     """
     check_coverage(coverage)
-    reader, norm = Result(result, immersed=False), read_norm(norm, "rectangle")
+    reader, norm = open_trace(result), read_norm(norm, "rectangle")
     names = reader.names(var_names, filter_vars)
     calibration, entries = resolve_calibration(reader, calibration), reader.labels(names)
-    chosen = subset_of(subset, entries)
+    present = np.flatnonzero(reader.present(names))
+    chosen = present[subset_of(subset, [entries[k] for k in present])].tolist()
     if calibration in BOX_ONLY and norm not in ("max", "rectangle"):
         raise ValueError(
             f"The {calibration!r} calibration works on one coefficient at a time, so its region is "
-            "a rectangle. Use norm='rectangle', or calibration='general'."
+            "a rectangle. Use norm='rectangle', or the default calibration."
         )
     draws, ends = _flat(reader.draws(names), chosen), None
     if calibration in BOX_ONLY or norm == "rectangle":
         norm, level = "rectangle", coverage ** (1 / len(chosen))
-        _check_resolution(len(draws), (1 + level) / 2)
         ends = np.array(calibrate(reader, names, level, calibration))[:, chosen]
+        _require_bounded(np.isfinite(ends).all(axis=0), [entries[k] for k in chosen])
         centre, radius, measure = ends.mean(axis=0), 1.0, Norm("max", (ends[1] - ends[0]) / 2)
+    elif norm == "ellipsoid" and reader.is_wide and len(chosen) >= reader.statistics()[0].n - 1:
+        raise ValueError(
+            f"An ellipsoid over {len(chosen)} coefficients needs more rows of data than that. "
+            "Choose a subset, or another norm."
+        )
+    elif calibration == "auto":
+        own = reference_of(reader, names, chosen)
+        _require_bounded(own.identified, [entries[k] for k in chosen])
+        centre, (measure, radius) = own.centre, _ball(own, norm, standardize, coverage)
+        radius = max(radius, float(measure(reader.estimate(names)[chosen] - centre)))
     else:
-        _check_resolution(len(draws), coverage)
-        reference = _flat(reader.reference(names), chosen)
-        if norm == "ellipsoid" and reader.is_wide and len(chosen) >= reader.statistics()[0].n - 1:
-            raise ValueError(
-                f"An ellipsoid over {len(chosen)} coefficients needs more rows of data than that. "
-                "Choose a subset, or another norm."
-            )
+        reference = _flat(
+            reader.dense(names) if calibration == CREDIBLE else calibrating_draws(reader, names),
+            chosen,
+        )
+        _require_bounded(abs(reference[0]) < FAR / 2, [entries[k] for k in chosen])
         measure, mean = _measure(norm, reference, standardize), reference.mean(axis=0)
         centre = reader.estimate(names)[chosen] if calibration in ("general", "none") else mean
         if calibration == "none":
@@ -195,12 +216,27 @@ def _flat(draws: np.ndarray, chosen: list[int]) -> np.ndarray:
     return draws.reshape(-1, draws.shape[-1]).take(chosen, axis=1)
 
 
-def _check_resolution(count: int, level: float) -> None:
-    if level > count / (count + 1):
-        caution(
-            f"{count} draws cannot resolve this region's edge, so it is too small. Use at least "
-            f"{int(np.ceil(level / (1 - level))):,} draws."
+def _require_bounded(bounded: np.ndarray, labels: list[str]) -> None:
+    if not bounded.all():
+        raise ValueError(
+            f"The data do not identify {listing(np.array(labels)[~bounded])}, so the region is "
+            "unbounded. Leave them out with subset=."
         )
+
+
+def _ball(
+    reference: Reference, norm: str | Seminorm, standardize: bool, coverage: float
+) -> tuple[Norm, float]:
+    """An ellipsoid has the model's shape, since a robust covariance is too noisy to invert."""
+    if norm == "ellipsoid":
+        measure = Norm.ellipsoid(reference.model_root.T @ reference.model_root)
+    else:
+        scaled = standardize and not callable(norm)
+        measure = Norm(norm, reference.errors if scaled else np.ones(len(reference.centre)))
+    errors = reference.sample_errors(
+        max(min(REFERENCE_DRAWS, 2**24 // len(reference.centre)), int(20 / (1 - coverage)))
+    )
+    return measure, float(quantile(measure(errors)[None], coverage)[0])
 
 
 def _measure(norm: str | Seminorm, reference: np.ndarray, standardize: bool) -> Norm:

@@ -1,6 +1,6 @@
 """Intervals that cover exactly at every true value, and are short when the truth is sparse.
 
-A candidate value t of coefficient j is rejected when the dense posterior has less than
+A candidate value t of coefficient j is rejected when the reference has less than
 w(t) alpha above it or less than (1 - w(t)) alpha below it. The interval is the hull of the values
 that are kept. Least squares has w = 1/2, but any w that is independent of the test's own pivot
 covers with probability 1 - alpha (Pratt, 1963; Hoff & Yu, 2019). So w is free to serve length.
@@ -14,19 +14,23 @@ covers with probability 1 - alpha (Pratt, 1963; Hoff & Yu, 2019). So w is free t
    among large effects it stays near 1/2.
 3. An estimated sigma is shared by the pivot and the witnesses. So t and the witnesses are measured
    in the sigma that is estimated with coefficient j held at t, of which a t pivot is independent.
-4. Tail areas are read from order statistics, at the ranks that a further draw would fall beyond
-   with just that probability, and no tail gets less than one draw.
+4. Tail areas are those of the reference's t distributions. Where draws stand in for it, they are
+   read from order statistics, and no tail gets less than one draw.
 
-A wrong law costs length and never coverage. Only the dense (or debiased) draws are used, so the
-intervals are the same for every map and lam, and as exact as those draws' own marginals.
+A wrong law costs length and never coverage. The intervals are the same for every map and lam, and
+as exact as the reference's own marginals.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+
+from ..reference import Reference
+from ..threads import batches
 
 # The spread of an effect, in standard errors, in the spike and in each slab.
 SPREADS = np.array([0.0, 4.0, 25.0])
@@ -39,7 +43,11 @@ LARGEST, CANDIDATE_KNOTS, WITNESS_KNOTS = 40.0, 96, 40
 SHARES = 24
 # A witness with less of its variance left than this is a copy of the coefficient.
 LEAST_FREEDOM = 1e-4
-CHUNK_ENTRIES = 2**19
+MOST_WITNESSES, CHUNK_ENTRIES = 256, 2**19
+# The split is planned for the next lower of these degrees of freedom.
+PLANNED_DF = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 20, 40, 100, 1e4])
+# For some coefficients and a sign, the quantiles of that sign times their estimate.
+Quantiles = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
 
 
 class _Plan(NamedTuple):
@@ -51,32 +59,77 @@ class _Plan(NamedTuple):
     best: np.ndarray  # (candidate knots, laws): the share beyond an upper end at t >= 0
 
 
+def sharp_intervals(reference: Reference, coverage: float) -> np.ndarray:
+    """The lower and upper ends, (2, p), of coefficients that are all identified."""
+    centre, errors, df = reference.centre, reference.errors, reference.df
+
+    def quantiles(rows: np.ndarray, sign: int, levels: np.ndarray) -> np.ndarray:
+        return sign * centre[rows, None] + errors[rows, None] * special.stdtrit(
+            df[rows, None], levels
+        )
+
+    planned = PLANNED_DF[np.searchsorted(PLANNED_DF, df.clip(min=1), "right") - 1]
+    return _ends(centre, errors, reference.root, quantiles, planned, np.inf, 1 - coverage)
+
+
 def sharp_bounds(draws: np.ndarray, coverage: float, df: float = np.inf) -> np.ndarray:
-    """The lower and upper ends, (2, p), from (draws, p) of a posterior with t marginals on `df`."""
-    alpha, (count, p) = 1 - coverage, draws.shape
+    """The same from (draws, p) of a posterior with t marginals on `df`."""
     ordered = np.array(draws.T, order="C")
     ordered.sort(axis=1)
-    if p == 1:  # no witnesses
-        return _order_statistic(ordered, np.array([[alpha / 2, 1 - alpha / 2]])).T
-    plan = _plan(alpha, float(df), count)
     low, centre, high = _order_statistic(ordered, np.array([[0.15, 0.5, 0.85]])).T
-    error = (high - low) / (2 * special.stdtrit(df, 0.85))
-    varies = error > 0
-    error = np.where(varies, error, 1.0)
-    z = centre / error
-    directions = np.subtract(draws, draws.mean(axis=0))
-    directions /= np.where(varies, np.linalg.norm(directions, axis=0), np.inf)
 
-    bounds = np.empty((2, p))
-    length = max(CHUNK_ENTRIES // max(p, plan.evidence.shape[1]), 1)
-    for first in range(0, p, length):
-        rows = slice(first, first + length)
-        counts = _witnesses(z[rows], z, directions[:, rows].T @ directions, varies)
-        log_weights = (counts @ plan.evidence).reshape(len(counts), SHARES, -1)
-        weights = special.softmax(log_weights, axis=-1)
-        for side, sign in enumerate([-1, 1]):
-            outward = sign * ordered[rows, ::sign]
-            bounds[side, rows] = sign * _upper_end(outward, error[rows], weights, plan, alpha)
+    def quantiles(rows: np.ndarray, sign: int, levels: np.ndarray) -> np.ndarray:
+        return _order_statistic(sign * ordered[rows, ::sign], levels)
+
+    errors, planned = (
+        (high - low) / (2 * special.stdtrit(df, 0.85)),
+        np.full(len(centre), float(df)),
+    )
+    return _ends(
+        centre, errors, draws - draws.mean(axis=0), quantiles, planned, len(draws), 1 - coverage
+    )
+
+
+def _ends(
+    centre: np.ndarray,
+    errors: np.ndarray,
+    root: np.ndarray,
+    quantiles: Quantiles,
+    planned_df: np.ndarray,
+    count: float,
+    alpha: float,
+) -> np.ndarray:
+    """`root.T @ root` is the covariance, up to a factor."""
+    p, varies = len(centre), errors > 0
+    if p == 1:  # no witnesses
+        return np.array(
+            [
+                sign * quantiles(np.arange(1), sign, np.array([[1 - alpha / 2]]))[0]
+                for sign in (-1, 1)
+            ]
+        )
+    errors = np.where(varies, errors, 1.0)
+    z, directions = centre / errors, root / np.where(varies, np.linalg.norm(root, axis=0), np.inf)
+    # Evenly through the order of their sizes, which the order of the columns does not change.
+    heard = np.argsort(abs(z), kind="stable")[
+        np.unique(np.linspace(0, p - 1, MOST_WITNESSES).round().astype(int))
+    ]
+    bounds, others = np.empty((2, p)), directions[:, heard]
+    for df in np.unique(planned_df):
+        plan, members = _plan(alpha, float(df), count), np.flatnonzero(planned_df == df)
+        for part in batches(len(members), CHUNK_ENTRIES // plan.evidence.shape[1]):
+            rows = members[part]
+            counts = _witnesses(z[rows], z[heard], directions[:, rows].T @ others, varies[heard])
+            weights = special.softmax(
+                (counts @ plan.evidence).reshape(len(rows), SHARES, -1), axis=-1
+            )
+            for side, sign in enumerate([-1, 1]):
+                share = _upper_share(
+                    quantiles(rows, sign, 1 - alpha * plan.shares[None]) / errors[rows, None],
+                    weights,
+                    plan,
+                )
+                bounds[side, rows] = sign * quantiles(rows, sign, 1 - alpha * share[:, None])[:, 0]
     return bounds + 0.0
 
 
@@ -95,12 +148,9 @@ def _witnesses(
     return counts.reshape(len(own), -1)
 
 
-def _upper_end(
-    ordered: np.ndarray, error: np.ndarray, weights: np.ndarray, plan: _Plan, alpha: float
-) -> np.ndarray:
-    """The largest candidate with at least its share of alpha above it."""
-    candidates = _order_statistic(ordered, 1 - alpha * plan.shares[None])
-    knot, part = _locate(candidates / error[:, None] / plan.inflation, CANDIDATE_KNOTS)
+def _upper_share(candidates: np.ndarray, weights: np.ndarray, plan: _Plan) -> np.ndarray:
+    """The share of alpha above the largest candidate that has at least its due above it."""
+    knot, part = _locate(candidates / plan.inflation, CANDIDATE_KNOTS)
     below, above = (np.einsum("jsl,jsl->js", weights, plan.best[k]) for k in (knot, knot + 1))
     due = 0.5 + np.sign(candidates) * (below + part * (above - below) - 0.5)
     slack = plan.shares - due.clip(plan.shares[0], plan.shares[-1])
@@ -108,8 +158,7 @@ def _upper_end(
     rejected = (kept - 1).clip(min=0)
     inside, outside = slack[rows, kept], slack[rows, rejected]
     back = inside / (inside - outside).clip(min=1e-300)
-    share = plan.shares[kept] + back * (plan.shares[rejected] - plan.shares[kept])
-    return _order_statistic(ordered, 1 - alpha * share[:, None])[:, 0]
+    return plan.shares[kept] + back * (plan.shares[rejected] - plan.shares[kept])
 
 
 def _order_statistic(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -132,8 +181,8 @@ def _locate(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return knot, position - knot
 
 
-@lru_cache(maxsize=16)
-def _plan(alpha: float, df: float, count: int) -> _Plan:
+@lru_cache(maxsize=64)
+def _plan(alpha: float, df: float, count: float) -> _Plan:
     least = special.stdtr(df, LONGEST_ARM * special.stdtrit(df, alpha / 2)) / alpha
     least = min(max(least, 1 / (alpha * (count + 1))), 0.5)
     shares = special.expit(special.logit(least) * np.linspace(1, -1, SHARES))

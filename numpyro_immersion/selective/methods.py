@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ..design.scaling import Scaling
+from ..design.scaling import Scaling, universal_lam
 from ..design.statistics import summarise_rows
 from ..design.tables import Table
 from ..errors import listing
-from ..models.pilot import universal_lam
 from . import table
 from .path import same_model, same_signs
 from .pieces import stack
@@ -106,7 +105,7 @@ def split(request: Request) -> Answer:
         )
     # Any selection from these rows is valid, so ties and knots among them are of no concern.
     first = Scaling(summarise_rows(design, y, rows=chosen), options)
-    lam = request.lam or universal_lam(first, request.sigma)
+    lam = request.lam or universal_lam(first.geometry, request.sigma / first.n**0.5)
     selection = _describe(request, first, lam, approximate_lasso(first, lam))
     second: Scaling | None = request.scaling
     if selected := list(selection.lasso):
@@ -154,7 +153,7 @@ METHODS: dict[str, Callable[[Request], Answer]] = {
 def _select_exactly(
     request: Request, scaling: Scaling, noise: float
 ) -> tuple[Selection, np.ndarray]:
-    lam = request.lam or universal_lam(scaling, noise)
+    lam = request.lam or universal_lam(scaling.geometry, noise / scaling.n**0.5)
     guess = approximate_lasso(scaling, lam)
     solution = exact_lasso(scaling.geometry, scaling.covariance, lam, guess, column_names(scaling))
     return _describe(request, scaling, lam, solution), solution

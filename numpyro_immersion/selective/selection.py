@@ -26,7 +26,12 @@ def refuse_ties(scaling: Scaling) -> None:
             f"The columns {listing(names, 20)} are tied: they are copies or multiples of each "
             "other, so the lasso's choice among them is arbitrary. Keep one of each set."
         )
-    scaling.report_ties(scaling.intercept_column())
+    if scaling.dependent.any():
+        raise ValueError(
+            f"The columns {listing(np.array(scaling.stats.names)[scaling.support(scaling.dependent)], 20)} "
+            "are tied: some are linear combinations of the others, so the lasso's choice among them "
+            "is arbitrary. Drop those that are redundant."
+        )
 
 
 def rank(geometry: Geometry) -> int:

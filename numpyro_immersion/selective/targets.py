@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ..design.coding import Coding, match_names
+from ..design.coding import Coding
+from ..design.labels import match_names
 from ..design.scaling import Options, Scaling, constant_columns
 from ..design.statistics import SufficientStats, summarise_rows
 from ..design.tables import TableLike, read_table, read_vector
@@ -77,7 +78,11 @@ def submodel(stats: SufficientStats, selected: Sequence[str], intercept: bool) -
     if (constant_columns(stats) & (intercept | (stats.mean[:-1] == 0))).any():
         return None
     scaling = Scaling(stats, Options(centre=intercept))
-    return None if scaling.copies or (scaling.wide and not _square(scaling)) else scaling
+    return (
+        None
+        if scaling.copies or scaling.dependent.any() or (scaling.wide and not _square(scaling))
+        else scaling
+    )
 
 
 def _square(scaling: Scaling) -> bool:

@@ -1,12 +1,11 @@
 """Solve concrete problems in double precision, in blocks of draws, on every core."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property, partial
 
 import jax
 import numpy as np
 
+from ..compilation import compiled, double_precision, padded, size_class
 from ..errors import ConvergenceError
 from ..threads import CORES, map_on_cores
 from .active import settle, suits
@@ -22,12 +21,6 @@ PAUSED_SHARE = 1 / 5
 # The shortcut for sparse solutions is tried on a few draws, and used if it settles this share.
 TRIAL_DRAWS, SETTLED_SHARE = 16, 0.7
 SHORTCUT_ENTRIES = 2**18
-
-_compiled: set[tuple] = set()
-# XLA's higher levels add a fifth to the time of a first call, and make this loop no faster.
-_compiled_iterate = jax.jit(
-    iterate, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 1}
-)
 
 
 def block_widths(p: int) -> tuple[int, int]:
@@ -47,25 +40,31 @@ class _Run:
     def __init__(self, rule: Rule, problem: Problem) -> None:
         self.rule, self.problem, self.geometry = rule, problem, problem.geometry
         draws, p = problem.theta.shape
-        self.full, self.narrow = block_widths(p)
+        # A user's own proximal step sees the coefficients themselves.
+        self.size = p if isinstance(rule, ProximalRule) else size_class(p)
+        self.full, self.narrow = block_widths(self.size)
         self.point, self.residual = problem.initial(), np.full(draws, np.inf)
         self.in_stage = np.zeros(draws, "int32")
 
     @cached_property
     def operators(self) -> Operators:
         rule = self.rule
-        with _eager_double():
-            operators = self.geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
+        operators = self.geometry.operators(isinstance(rule, ProximalRule), rule.concavity)
+        matrix, resolvent, step, spread, groups = operators
+        rows = size_class(len(matrix)) if self.geometry.factored else self.size
+        shape, vector = (rows, self.size), (self.size,)
+        if groups is not None:
+            groups = np.r_[groups, len(groups) : self.size]
+        # A coordinate of padding has a target of zero, and so stays there.
+        operators = Operators(
+            padded(matrix, shape),
+            padded(resolvent, shape),
+            padded(step, vector, 1),
+            padded(spread, vector, 1),
+            groups,
+        )
+        with double_precision():
             return jax.device_put(operators)
-
-    def compile(self) -> None:
-        """Compile both widths side by side, so that no later lam or number of draws has to."""
-        geometry = self.geometry
-        signature = self.rule, geometry.matrix.shape, geometry.factored, geometry.groups is None
-        if signature not in _compiled:
-            _compiled.add(signature)
-            task = partial(self._iterate, self.operators, np.arange(0), 0, 0)
-            map_on_cores(task, sorted({self.full, self.narrow}))
 
     def shortcut(self) -> None:
         draws, p = self.point.shape
@@ -101,31 +100,28 @@ class _Run:
         if newton and isinstance(self.rule, RadialRule):
             batch = self.problem.take(rows).batch(self.rule)
             self.point[rows] = refine(self.rule, self.geometry, batch, self.point[rows])
-        width = self.narrow if len(rows) <= self.narrow else self.full
-        self._iterate(operators, rows, budget, int(paused_share * len(rows)), width)
-
-    def _iterate(
-        self, operators: Operators, rows: np.ndarray, budget: int, paused: int, width: int
-    ) -> None:
-        padded, count = np.resize(rows, width), len(rows)
-        batch = self.problem.take(padded).batch(self.rule)
-        progress = Progress(self.point[padded], self.residual[padded], self.in_stage[padded])
-        progress.residual[count:] = 0
-        controls = np.array([self.problem.tolerance, budget, paused], float)
-        with _eager_double():
-            progress = _compiled_iterate(
-                self.rule, self.geometry.factored, operators, batch, progress, controls
-            )
-        self._store(rows, progress)
+        count, geometry = len(rows), self.geometry
+        width = self.narrow if count <= self.narrow else self.full
+        batch, progress = jax.tree.map(
+            lambda array: padded(array, (width, self.size)[: array.ndim]),
+            (
+                self.problem.take(rows).batch(self.rule),
+                Progress(self.point[rows], self.residual[rows], self.in_stage[rows]),
+            ),
+        )
+        controls = np.array([self.problem.tolerance, budget, int(paused_share * count)], float)
+        shape = width, operators.matrix.shape, geometry.groups is None
+        with double_precision():
+            step = compiled(iterate, self.rule, geometry.factored, shape=shape)
+            self._store(rows, step(operators, batch, progress, controls))
 
     def _store(self, rows: np.ndarray, progress: Progress) -> None:
         for state, new in zip((self.point, self.residual, self.in_stage), progress):
-            state[rows] = np.asarray(new)[: len(rows)]
+            state[rows] = np.asarray(new)[tuple(map(slice, (len(rows), *state.shape[1:])))]
 
 
 def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
     run, budgets = _Run(rule, problem), stages(rule, problem.max_iter)
-    run.compile()
     if suits(rule, problem.geometry):
         run.shortcut()
     total = run.in_stage.copy()
@@ -136,13 +132,6 @@ def solve_eagerly(rule: Rule, problem: Problem) -> Solution:
             break
     require_converged(run.residual, problem, capped=sum(budgets) > problem.max_iter - LATER_STAGE)
     return Solution(run.point, run.residual, total)
-
-
-@contextmanager
-def _eager_double() -> Iterator[None]:
-    # Concrete input is solved at once, even while the caller is tracing something else.
-    with jax.enable_x64(), jax.core.eval_context():
-        yield
 
 
 def _split(rows: np.ndarray, width: int) -> list[np.ndarray]:
@@ -159,8 +148,9 @@ def require_converged(residual: np.ndarray, problem: Problem, capped: bool) -> N
         remedy = f"Raise max_iter (now {problem.max_iter}), or use a larger lam."
     else:
         remedy = "Use a larger lam, or drop predictors that are nearly collinear."
+    lam = np.broadcast_to(problem.lam, len(residual))[~(residual < problem.tolerance)].max()
     raise ConvergenceError(
-        f"{len(residuals)} of {len(problem.theta)} draws did not converge: the worst optimality "
-        f"residual is {residuals.max():.2g} of the threshold, and the tolerance is "
-        f"{problem.tolerance:.0e}. {remedy}"
+        f"{len(residuals)} of a batch of {len(residual)} {problem.label} did not converge at lam = "
+        f"{lam:.3g}: the worst optimality residual is {residuals.max():.2g} of the threshold, and "
+        f"the tolerance is {problem.tolerance:.0e}. {remedy}"
     )

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 # A NumPy array, or a JAX tracer when a map runs under `jit`.
 Array = Any
+# Up to this many columns, a dense product takes less time than finding the zeros.
+DENSEST_PRODUCT = 400
 
 
 def is_traced(*arrays: object) -> bool:
@@ -81,12 +84,26 @@ class Geometry:
         kept = values > 1e-13 * values[-1]
         return values[kept], vectors[:, kept]
 
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        spread = np.sqrt(self.diagonal)
+        return np.linalg.inv(self.matrix / spread / spread[:, None]) / spread / spread[:, None]
+
     def dense(self) -> Array:
         return self.matrix.T @ self.matrix if self.factored else self.matrix
 
     def times(self, rows: Array) -> Array:
         """C applied to each row."""
         return (rows @ self.columns) @ self.matrix if self.factored else rows @ self.matrix
+
+    def times_sparse(self, rows: np.ndarray) -> np.ndarray:
+        """The same for rows that are mostly zero."""
+        return self.times(sparse.csr_array(rows) if self.size > DENSEST_PRODUCT else rows)
+
+    def quadratic_form(self, rows: np.ndarray) -> np.ndarray:
+        """v'Cv for each row v."""
+        left = rows @ (self.columns if self.factored else self.matrix)
+        return np.einsum("...i,...i->...", left, left if self.factored else rows)
 
     def submatrices(self, index: np.ndarray) -> np.ndarray:
         """C restricted to each row of `index`."""

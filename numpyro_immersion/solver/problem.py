@@ -1,7 +1,7 @@
 """What goes into the solver and what comes out."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,30 @@ class Solution(NamedTuple):
     iterations: Array  # (draws,)
 
 
+class ExactLoss(Protocol):
+    """A smooth loss for each draw, of which the geometry is only an approximation.
+
+    A point is the coefficients and then the unpenalised parameters, such as the intercept. Values
+    and derivatives are those of half the loss.
+    """
+
+    # The unpenalised parameters of the dense draws, and of the latest solutions.
+    dense_free: np.ndarray
+    free: np.ndarray
+    is_least_at_dense: bool
+    spread: np.ndarray  # the `reach` of a unit move of each coordinate
+
+    def value(self, draws: np.ndarray, points: np.ndarray) -> np.ndarray: ...
+
+    def gradient(self, draws: np.ndarray, points: np.ndarray) -> np.ndarray: ...
+
+    def reach(self, moves: np.ndarray) -> np.ndarray:
+        """The root mean square change in the linear predictor."""
+
+    def curvature(self, draws: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """A root of the mean Hessian at these points."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """Vectors to project in one geometry. Every array broadcasts against `theta`'s rows.
@@ -26,6 +50,9 @@ class Problem:
     `factors` multiplies the threshold of each coordinate: 0 leaves it free and infinity holds
     it at zero. `pilot` is what adaptive penalties weigh by (default: `theta`), and `start` is
     where the iterations begin (default: zero).
+
+    With `exact`, that loss is minimised in place of the quadratic one, for its `draws`. A loss of
+    `noise` squared is one unit of chi-square.
     """
 
     geometry: Geometry
@@ -36,6 +63,11 @@ class Problem:
     start: Array = None
     tolerance: float = TOLERANCE
     max_iter: int = MAX_ITER
+    exact: ExactLoss | None = None
+    draws: Array = None
+    noise: float = 0.0
+    weight: float = 1.0  # a row's mean Fisher information, which scales an exact loss
+    label: str = "draws"  # what the rows of `theta` are, for a message
 
     def take(self, rows: Array) -> "Problem":
         """The problem for some of the draws."""
@@ -44,6 +76,8 @@ class Problem:
             for name in ("theta", "factors", "pilot", "start")
             if np.ndim(value := getattr(self, name)) == 2
         }
+        if self.exact is not None:
+            per_draw["draws"] = self.draws[rows]
         return replace(self, lam=self.lam[rows] if np.ndim(self.lam) else self.lam, **per_draw)
 
     @property

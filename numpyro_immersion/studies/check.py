@@ -2,24 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..design.families import STUDENT_T
 from ..design.tables import TableLike
-from ..errors import ConvergenceError, caution, listing
-from ..immersion.record import restore_recipe
+from ..errors import caution, listing
+from ..immersion.settings import Settings
 from ..penalties import PenaltyLike
-from ..reports.summary import SummaryTable, summary
-from ..traces.containers import Trace, unpack
-from ..traces.inputs import Inputs
-from ..traces.layout import flatten
-from ..traces.result import Result
-from .recovery import fitted_model, fitted_rows, read_truth
-from .replay import Refit, Replay
+from ..read import Request
+from ..reports.summary import summary
+from ..reports.table import Table
+from ..result import Result
+from ..traces.containers import Trace
+from .recovery import read_truth, recover
+from .replay import Refit, Replay, Simulator
 from .runner import run
 from .settings import Setting
 
@@ -33,7 +31,7 @@ def check_coverage(
     result: Trace,
     X: TableLike = None,
     coverage: float = 0.95,
-    calibration: str = "general",
+    calibration: str = "auto",
     *,
     replications: int = 500,
     truth: str | TableLike = "auto",
@@ -45,6 +43,7 @@ def check_coverage(
     weights: TableLike = None,
     offset: TableLike = None,
     trials: TableLike = None,
+    cluster: TableLike = None,
     model: Any = None,
     model_args: Sequence[Any] = (),
     model_kwargs: Mapping[str, Any] | None = None,
@@ -55,8 +54,8 @@ def check_coverage(
 ) -> pd.DataFrame:
     """How often the intervals of `summary` cover, on your X and under your fitted model.
 
-    Each replication simulates a response, draws a dense posterior, and chooses lam and projects
-    with the result's own settings.
+    Each replication simulates a response, with new random effects if the model has any. It then
+    draws a dense posterior, makes a reference, and projects with the result's own settings.
 
     Parameters
     ----------
@@ -77,16 +76,16 @@ def check_coverage(
         random signs, which keeps unequal variances and heavy tails.
     refit
         A function `(y, seed) -> trace` that samples your own model. Without it, a result of
-        `sample_conjugate` is rerun as it was made, and a flat prior stands in for any other: exact
-        draws if Gaussian, and else the normal approximation at the maximum likelihood fit.
+        the library's own samplers is rerun as it was made. For any other, normal draws around the
+        reference stand in for a flat prior.
     draws
         In each replication, without `refit`; by default as many as the result has.
     penalty
         The map, if it was one of your own.
-    y, weights, offset, trials
+    y, weights, offset, trials, cluster
         As given to `immerse`; y only if the result does not hold it.
     model, model_args, model_kwargs
-        A Bambi or NumPyro model, which supplies X and those four.
+        The fitted model, which supplies X, y, the weights, the offset and the trials.
     seed, executor, checkpoint, progressbar
         As in `studies.run`.
 
@@ -104,75 +103,86 @@ def check_coverage(
             "one vector can be checked. Simulate that model with studies.run."
         )
     table = summary(result, coverage, calibration)
-    recipe, (block,) = restore_recipe(reader, penalty)
-    inputs = Inputs(X, y, weights=weights, offset=offset, trials=trials, model=model)
-    inputs = replace(inputs, model_args=model_args, model_kwargs=model_kwargs)
-    rows = fitted_rows(reader, block, inputs)
-    law, settings = fitted_model(reader, block, rows, errors), reader.settings
-    if refit is None and law.family is STUDENT_T:
-        raise ValueError("A Student-t model has no quick dense draws. Pass your sampler as refit=.")
-    has_intercept = reader.layout.intercept is not None
-    replay = Replay(
-        law,
-        reader.specification,
-        refit,
-        reader.sampler or {"intercept": has_intercept},
+    if not reader.references:
+        raise ValueError(
+            "This result has no reference, and its intervals claim no coverage. Call immerse with X "
+            "and y, or with the fitted model as model=."
+        )
+    request = Request(
+        X,
+        y,
+        weights=weights,
+        offset=offset,
+        trials=trials,
+        cluster=cluster,
+        model=model,
+        model_args=model_args,
+        model_kwargs=model_kwargs,
+    )
+    reading, count = (
+        recover(reader, request),
         reader.draws(reader.layout.coefficients)[..., 0].size if draws is None else draws,
-        recipe,
-        settings["lam"],
-        None if settings["lam_grid"] is None else np.array(settings["lam_grid"]),
-        settings["folds"],
+    )
+    if not isinstance(count, int | np.integer) or count < 2:
+        raise ValueError(f"draws must be a whole number of at least 2; got {count!r}.")
+    regression = reading.regressions[0]
+    assert regression.family is not None and regression.rows is not None
+    kind, point = read_truth(reader, regression, table, truth)
+    replay = Replay(
+        reading,
+        refit,
+        reader.sampler,
+        count,
+        Settings.from_json(reader.settings, penalty),
+        reader.settings["folds"] or 10,
         calibration,
     )
-    if not isinstance(replay.draws, int | np.integer) or replay.draws < 2:
-        raise ValueError(f"draws must be a whole number of at least 2; got {replay.draws!r}.")
-    kind, beta, intercept = read_truth(reader, table, rows, truth)
-    source = "your sampler" if refit else "sample_conjugate"
-    if refit is None and reader.sampler is None:
-        source = "a flat prior" + " (normal approximation)" * law.family.discrete
-        _compare_stand_in(reader, replay, table.index)
-
+    source = (
+        "your sampler"
+        if refit
+        else "the library's sampler"
+        if reader.sampler
+        else "a flat prior (normal approximation)"
+    )
+    if refit is None and reader.sampler is None and table.attrs["calibration"] != "auto":
+        _compare_stand_in(reader, table.index)
+    p = len(table)
+    # The simulator knows the design, so the study needs one only for its names and its truth.
+    setting = Setting(np.ones((1, p)), point[:p], Simulator.of(regression, point, errors))
     study = run(
-        {"your design": Setting(rows.X, beta, law, intercept=intercept)},
+        {"your design": setting},
         {"immersion": replay},
         replications,
         coverage=coverage,
         seed=seed,
         executor=executor,
         checkpoint=checkpoint,
-        count_failures=law.family.discrete and refit is None,
         progressbar=progressbar,
     ).isel(setting=0, procedure=0)
-    used = replications - int(study["failures"])
-    if not used:
-        raise ValueError("No simulated response could be fitted. Pass your sampler as refit=.")
     columns = {name: study[name].values for name in (*COLUMNS, *COLUMNS_OF_SELECTION)}
-    checked = SummaryTable(columns, index=table.index)
-    noise = "the residuals" if errors == "residuals" else f"the {law.family_name} likelihood"
+    checked = Table(columns, index=table.index)
+    noise = "the residuals" if errors == "residuals" else f"the {regression.family.name} likelihood"
     checked.attrs = {
         "coverage": float(coverage),
         "calibration": table.attrs["calibration"],
-        "replications": used,
+        "replications": replications,
         "truth": kind,
         "caption": f"{100 * coverage:g}% intervals, {table.attrs['calibration']} calibration; "
-        f"{used} responses from the {kind} truth and {noise}; dense draws from {source}",
+        f"{replications} responses from the {kind} truth and {noise}; dense draws from {source}",
     }
     return checked
 
 
-def _compare_stand_in(reader: Result, replay: Replay, labels: pd.Index) -> None:
-    """Warn if a flat prior, on the observed y, does not give the user's own posterior."""
-    y = replay.model.rows.y
-    if y is None or reader.is_wide:
+def _compare_stand_in(reader: Result, labels: pd.Index) -> None:
+    """A calibration that works from the draws is only as good as their own prior."""
+    own, reference = (
+        reader.dense(reader.layout.coefficients),
+        reader.references[0].take(np.arange(len(labels))),
+    )
+    if reader.is_wide:
         return
-    own = reader.dense(reader.layout.coefficients)
-    try:
-        trace, _ = replace(replay, draws=4000).dense(y, 0)
-    except ConvergenceError as error:
-        raise ValueError(f"{error} Pass that sampler as refit=.") from error
-    flat = flatten(unpack(trace)["posterior"], ["beta"])
-    shift, own_sd = abs(own.mean(axis=(0, 1)) - flat.mean(axis=(0, 1))), own.std(axis=(0, 1))
-    sd = flat.std(axis=(0, 1))
+    shift, own_sd = abs(own.mean(axis=(0, 1)) - reference.centre), own.std(axis=(0, 1))
+    sd = np.linalg.norm(reference.model_root, axis=0)
     differs = (shift > SHIFT * sd) | (own_sd > STRETCH * sd) | (sd > STRETCH * own_sd)
     if differs.any():
         caution(

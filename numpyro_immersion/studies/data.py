@@ -5,11 +5,11 @@ from time import perf_counter
 
 import numpy as np
 
-from ..design.families import Family
 from ..design.tables import Table, TableLike
+from ..families import Family
 from ..models.exact import sample_conjugate
+from ..models.glm import sample_glm
 from ..traces.containers import Trace
-from .approximation import normal_approximation
 from .settings import Setting
 
 
@@ -44,8 +44,7 @@ class DataSet:
     def dense(self, draws: int = 999, robust: bool = False) -> Trace:
         """Dense draws, made once for all the methods that ask, and timed as part of each.
 
-        They come from `sample_conjugate`. For a logistic or Poisson response they are a dict of
-        samples from the normal approximation at the maximum likelihood fit.
+        They come from `sample_conjugate`, or from `sample_glm` for a logistic or Poisson response.
         """
         if (draws, robust) in self._samples:
             trace, seconds = self._samples[draws, robust]
@@ -59,7 +58,9 @@ class DataSet:
         elif robust:
             raise ValueError(f"Robust draws are for additive errors, not {self.family.name} data.")
         else:
-            trace = normal_approximation(self.family, self.table.values, self.y, draws, self.seed)
+            trace = sample_glm(
+                self.X, self.y, self.family.name, draws=draws, chains=1, seed=self.seed
+            )
         self._samples[draws, robust] = trace, perf_counter() - start
         return trace
 

@@ -6,11 +6,11 @@ from inspect import signature
 from typing import Any
 
 from ..comparison.fits import Fit
-from ..comparison.methods import method_named
+from ..comparison.methods import Task, method_named
 from ..errors import listing
 from ..immersion.immerse import immerse
-from ..immersion.tuning import read_lam
-from ..penalties import PenaltyLike, as_map
+from ..immersion.settings import read_lam, read_penalty
+from ..penalties import PenaltyLike
 from ..reports.regions import credible_region
 from ..reports.summary import summary
 from .data import DataSet
@@ -36,17 +36,16 @@ class Pipeline:
         Other arguments of `immerse`, such as `groups`.
     """
 
-    penalty: PenaltyLike = "lasso"
+    penalty: PenaltyLike = "auto"
     lam: str | float = "auto"
-    calibration: str | Sequence[str] = "general"
+    calibration: str | Sequence[str] = "auto"
     regions: Sequence[str] = ()
     draws: int = 999
     robust: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        as_map(self.penalty)
-        read_lam(self.lam)
+        read_penalty(self.penalty, read_lam(self.lam))
         if unknown := set(self.options) - set(signature(immerse).parameters):
             raise ValueError(
                 f"options has {listing(sorted(unknown))}, which immerse does not take."
@@ -54,8 +53,6 @@ class Pipeline:
 
     def __call__(self, data: DataSet) -> Any:
         options = {"seed": data.seed, "progressbar": False, **self.options}
-        if data.family:
-            options |= {"y": data.y, "family": data.family.name}
         dense = data.dense(self.draws, self.robust)
         result = immerse(dense, data.X, penalty=self.penalty, lam=self.lam, **options)
         if isinstance(self.calibration, str) and not self.regions:
@@ -79,12 +76,10 @@ class Named:
         method_named(self.name)
 
     def __call__(self, data: DataSet) -> Fit:
-        if data.family:
-            raise ValueError(
-                f"{self.name!r} fits a Gaussian model, but the response is {data.family.name}. "
-                "Use a Pipeline, or a function of your own."
-            )
-        return method_named(self.name)(data.X, data.y, data.coverage, data.seed, self.draws)
+        family = data.family.name if data.family else "gaussian"
+        return method_named(self.name)(
+            Task(data.X, data.y, data.coverage, data.seed, self.draws, family)
+        )
 
 
 def _several(names: str | Sequence[str]) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""Recover from a result the rows, the likelihood and a truth to simulate from."""
+"""Recover from a result its regression, and a truth to simulate from."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,137 +6,116 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design.coding import Coding
-from ..design.families import GAUSSIAN
-from ..design.scaling import Options, Scaling
-from ..design.statistics import summarise_rows
-from ..design.tables import Table, as_floats
+from ..coordinates import Coordinates
+from ..design.labels import aligned
+from ..design.scaling import Options
+from ..design.tables import as_floats
 from ..errors import listing
-from ..immersion.blocks import Block
-from ..models.sandwich import influence
+from ..immersion.loss import Loss
+from ..immersion.projection import refit
+from ..immersion.settings import Settings
+from ..immersion.structure import Structure
+from ..penalties import PrunedLasso
+from ..read import Reading, Request, read, source_of
+from ..read.base import observed_name, regressions_of
+from ..read.table import TableModel
+from ..regression import Regression
+from ..result import DENSE, PROJECTED, Result
 from ..traces.containers import Groups
-from ..traces.inputs import Inputs, observed_name
-from ..traces.models import is_bambi
-from ..traces.observations import read_rows
-from ..traces.reading import read_regression
-from ..traces.result import DENSE, Result
-from ..traces.specification import Rows
-from .replay import FittedModel
 
 
-def _described_rows(reader: Result, inputs: Inputs) -> Rows:
-    specification, groups, y, weights = (
-        reader.specification,
-        reader.groups,
-        inputs.y,
-        inputs.weights,
+def recover(reader: Result, request: Request) -> Reading:
+    """The dense draws with their rows, and nothing that could not be sent to a worker."""
+    specification, layout = reader.specification, reader.layout
+    posterior = reader.whole_posterior().assign(reader.group(DENSE))
+    posterior.attrs = {k: v for k, v in posterior.attrs.items() if k != PROJECTED} | {
+        "modeling_interface": ""
+    }
+    groups = Groups(
+        {"posterior": posterior}
+        | {k: v for k, v in reader.groups.datasets.items() if k == "observed_data"}
     )
-    if inputs.X is None:
-        raise ValueError("X is missing. Pass the rows that were fitted, or the model as model=.")
-    if specification.extra_terms and inputs.offset is None:
-        raise ValueError(
-            f"Besides the intercept and X, the model has {specification.extra_terms}. Pass their "
-            "value for each row as offset=, or the model as model=."
+    if "clusters" in reader.references[0].kind and request.cluster is None:
+        raise ValueError("The result was made with cluster=. Pass that here too.")
+    if request.model is not None:
+        if source_of(request.model) != "bambi":
+            request = replace(request, coefficients=layout.coefficients, intercept=layout.intercept)
+        reading = read(groups, request)
+    else:
+        if request.X is None or specification.needs_model or layout.followers:
+            raise ValueError(
+                "X is missing, or is not all that the model needs. Pass the rows that were fitted, or the model as model=."
+            )
+        constants = reader.groups.variables("constant_data") if reader.sampler else {}
+        stored = {
+            k: a.values
+            for k, a in constants.items()
+            if k in ("weights", "offset", "trials") and getattr(request, k) is None
+        }
+        if request.y is None or isinstance(request.y, str):
+            name = specification.response if request.y is None else observed_name(groups, request.y)
+            stored["y"] = (
+                None
+                if (y := groups.variables("observed_data").get(str(name))) is None
+                else y.values
+            )
+        request = replace(request, **stored)
+        if specification.extra_terms and request.offset is None:
+            raise ValueError(f"The model has {specification.extra_terms}. Pass it as offset=.")
+        model = TableModel.read(specification, posterior, request)
+        reading = Reading(
+            groups,
+            specification,
+            regressions_of(specification, posterior, model.rows(), model.parameters(posterior)),
         )
-    if y is None or isinstance(y, str):
-        name = specification.response if y is None else observed_name(groups, y)
-        y = groups.variables("observed_data").get(str(name))
-    if weights is None and reader.sampler:
-        weights = groups.variables("constant_data").get("weights")
-    by_row = {"y": y, "weights": weights, "offset": inputs.offset, "trials": inputs.trials}
-    return read_rows(specification, reader.posterior, inputs.X, **by_row)
+    _check_rows(reader, reading.regressions[0])
+    return replace(reading, groups=Groups({"posterior": posterior}), model=None, derived=[])
 
 
-def _model_rows(reader: Result, inputs: Inputs) -> Rows:
-    observed = {
-        name: data for name, data in reader.groups.datasets.items() if name == "observed_data"
-    }
-    dense = Groups({"posterior": reader.posterior.assign(reader.groups[DENSE]), **observed})
-    if not is_bambi(inputs.model):
-        layout = reader.layout
-        inputs = replace(inputs, coefficients=layout.coefficients, intercept=layout.intercept)
-    rows = read_regression(dense, inputs).rows
+def _check_rows(reader: Result, regression: Regression) -> None:
+    rows, stored = regression.rows, reader.statistics()[0]
     assert rows is not None
-    return rows
-
-
-def fitted_rows(reader: Result, block: Block, inputs: Inputs) -> Rows:
-    """The rows behind a result. Random effects become an offset, at their posterior mean."""
-    specification = reader.specification
-    rows = (_described_rows if inputs.model is None else _model_rows)(reader, inputs)
-    if rows.offset is not None and rows.offset.ndim == 2:
-        rows = rows._replace(offset=rows.offset.mean(axis=0))
-    discrete = specification.family.discrete
-    if discrete and rows.weights is not None:
+    if (rows.counts != 1).any():
         raise ValueError(
-            f"The weights of a {specification.family_name} model count repeated rows, whose "
-            "responses would differ in a new sample. Fit and check the repeated rows themselves."
+            "The weights of this model count repeated rows, whose responses would differ in a new "
+            "sample. Fit and check the repeated rows themselves."
         )
-    # A generalised linear model's statistics carry Fisher weights, so only their count compares.
-    stats, stored = summarise_rows(_table(rows), rows.X[:, 0], rows.weights), block.stats
-    slack = 1e-5 * (np.ptp(rows.X, axis=0) + abs(stats.mean[:-1]))
-    if stats.n != stored.n or (not discrete and (abs(stats.mean - stored.mean)[:-1] > slack).any()):
-        raise ValueError(
-            "This is not the design that the result was made from. Pass the same X and weights "
-            "as to immerse."
-        )
-    return rows
-
-
-def _table(rows: Rows) -> Table:
-    return Table(rows.X, Coding.numeric(range(rows.X.shape[1]), named=False), None)
-
-
-def fitted_model(reader: Result, block: Block, rows: Rows, errors: str) -> FittedModel:
-    specification = reader.specification
-    fixed = {
-        role: float(np.median(reader.draws([source]))) if isinstance(source, str) else source
-        for role, source in specification.parameters.items()
-    }
-    if specification.family is GAUSSIAN and "sigma" not in fixed:
-        fixed["sigma"] = float(reader.record["sigma"])
-    given = replace(specification, parameters=dict(fixed)).parameter_draws(reader.posterior, rows)
-    specification.require(given)
-    model = FittedModel(specification.family_name, rows, {k: v[0] for k, v in given.items()})
-    if errors == "model":
-        return model
-    if errors != "residuals":
-        raise ValueError(f"errors must be 'model' or 'residuals'; got {errors!r}.")
-    if specification.family.discrete or rows.y is None:
-        raise ValueError("errors='residuals' needs a continuous response, held or passed as y=.")
-    y = rows.y - model.offset
-    scaling = Scaling(summarise_rows(_table(rows), y, rows.weights), Options(block.centre))
-    fit = influence(scaling, rows.X, y, rows.weights)
-    # A residual is smaller than its error by this factor.
-    return replace(model, residuals=fit.residuals / np.sqrt(1 - fit.leverage))
+    if not rows.effects:
+        found = Coordinates(regression, Options()).scaling
+        slack = 1e-5 * (found.spread + abs(stored.mean[:-1]))
+        if found.n != stored.n or (abs(found.stats.mean - stored.mean)[:-1] > slack + 1e-12).any():
+            raise ValueError(
+                "This is not the design that the result was made from. Pass the same X and weights as to immerse."
+            )
 
 
 def read_truth(
-    reader: Result, table: pd.DataFrame, rows: Rows, truth: Any
-) -> tuple[str, np.ndarray, float]:
-    """Its kind, its coefficients, and the intercept that keeps the fitted mean."""
-    p, has_intercept = len(table), reader.layout.intercept is not None
-    mean = reader.dense(reader.layout.names).mean(axis=(0, 1))
-    eta = rows.X @ mean[:p] + mean[p:].sum()
-    weights = np.ones(len(eta)) if rows.weights is None else rows.weights
-    kind = truth if isinstance(truth, str) else "given"
+    reader: Result, regression: Regression, table: pd.DataFrame, truth: Any
+) -> tuple[str, np.ndarray]:
+    """Its kind; and its coefficients, with the free parameters that keep the fitted mean."""
+    p, kind = len(table), truth if isinstance(truth, str) else "given"
     if kind == "auto":
         kind = "sparse" if reader.is_wide else "dense"
+    coordinates, mean = Coordinates(regression, Options()), regression.mean
     if not isinstance(truth, str):
         beta = _given_truth(truth, table.index, reader.specification.coding.names)
     elif kind == "dense":
-        beta = mean[:p]
+        beta = mean[:p].copy()
     elif kind == "sparse":
-        beta, selected = np.zeros(p), table["selected"].to_numpy()
-        design = np.column_stack([rows.X[:, selected], np.full(len(eta), float(has_intercept))])
-        design *= np.sqrt(weights)[:, None]
-        lengths = np.linalg.norm(design, axis=0).clip(min=1e-300)
-        beta[selected] = (np.linalg.lstsq(design / lengths, eta * np.sqrt(weights))[0] / lengths)[
-            :-1
-        ]
+        loss = Loss(coordinates, Settings(PrunedLasso(), Structure(np.ones(p), None, [])), 1e-3)
+        point = refit(
+            loss,
+            loss.mean[None],
+            coordinates.scaling.by_slot(table["selected"].to_numpy(float))[None] > 0,
+        )
+        beta = coordinates.scaling.outward(point[0, : coordinates.size])
     else:
         raise ValueError(f"truth must be 'auto', 'dense', 'sparse' or numbers; got {truth!r}.")
-    return kind, beta, has_intercept * float(np.average(eta - rows.X @ beta, weights=weights))
+    free = mean[p:] + (beta - mean[:p]) @ coordinates.follow
+    if regression.intercept_column and isinstance(truth, str):
+        column, value = regression.intercept_column
+        beta[column] += free[0] / value
+    return kind, np.r_[beta, free * (regression.intercept_column is None)]
 
 
 def _given_truth(truth: Any, labels: pd.Index, names: list[str]) -> np.ndarray:
@@ -149,4 +128,4 @@ def _given_truth(truth: Any, labels: pd.Index, names: list[str]) -> np.ndarray:
         return beta
     if np.shape(truth) != (len(labels),):
         raise ValueError(f"truth needs a value for each of the {len(labels)} coefficients.")
-    return as_floats(truth, "truth")
+    return as_floats(aligned(truth, pd.Index(names), "truth", "the coefficients"), "truth").copy()

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design.families import GAUSSIAN, Family, as_family
-from ..immersion.immerse import run_recipe
-from ..immersion.projector import Recipe
-from ..models.exact import sample_conjugate
+from ..coordinates import Coordinates
+from ..design.scaling import Options
+from ..immersion.assembly import assemble
+from ..immersion.evidence import gather_evidence
+from ..immersion.immerse import project_reading
+from ..immersion.settings import Settings
+from ..models.refitting import resample, with_draws
+from ..read import Reading
+from ..reference.linear import free_fit
+from ..regression import Regression
 from ..reports.summary import summary
-from ..traces.containers import Trace, unpack
-from ..traces.inputs import Inputs
-from ..traces.reading import read_regression
-from ..traces.specification import Rows, Specification
-from .approximation import normal_approximation
+from ..traces.containers import Groups, Trace
+from ..traces.layout import as_variables, draw_count
 from .data import DataSet
 
 # From a response and a seed to dense draws.
@@ -24,43 +27,62 @@ Refit = Callable[[np.ndarray, int], Trace]
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    """The likelihood on the user's rows, with its other parameters at their posterior medians."""
+class Simulator:
+    """The likelihood on the user's rows, with its other parameters at their posterior means."""
 
-    family_name: str
-    rows: Rows
-    parameters: dict[str, np.ndarray]
+    regression: Regression
+    truth: np.ndarray
     residuals: np.ndarray | None = None  # if given, the errors are these with random signs
 
-    @property
-    def family(self) -> Family:
-        return as_family(self.family_name)
-
-    @property
-    def offset(self) -> np.ndarray | float:
-        return 0.0 if self.rows.offset is None else self.rows.offset
-
-    def __call__(self, eta: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.residuals is None:
-            return self.family.sample(eta + self.offset, self.parameters, rng)
-        return eta + self.offset + self.residuals * rng.choice([-1, 1], len(eta))
-
-    def flat_draws(self, y: np.ndarray, draws: int, seed: int, options: dict[str, Any]) -> Trace:
-        """Dense draws without MCMC. The offset of a Gaussian model must be out of y already."""
-        X, weights = self.rows.X, self.rows.weights
-        if self.family is GAUSSIAN:
-            return sample_conjugate(
-                X, y, draws=draws, chains=1, seed=seed, weights=weights, **options
+    @classmethod
+    def of(cls, regression: Regression, truth: np.ndarray, errors: str) -> "Simulator":
+        rows, family = regression.rows, regression.family
+        assert rows is not None and family is not None
+        if errors not in ("model", "residuals"):
+            raise ValueError(f"errors must be 'model' or 'residuals'; got {errors!r}.")
+        if {"lower", "upper"} & set(rows.data) and any(
+            np.isfinite(a).any() and np.ptp(a) for a in rows.data.values()
+        ):
+            raise ValueError(
+                "The limits at which the uncensored rows would have been censored are unknown. Simulate them with studies.run."
             )
-        return normal_approximation(
-            self.family,
-            X,
-            y,
-            draws,
-            seed,
-            parameters=self.parameters,
-            offset=self.offset,
-            **options,
+        if errors == "model":
+            return cls(regression, truth)
+        coordinates = Coordinates(regression, Options())
+        if (
+            family.name not in ("gaussian", "student_t")
+            or rows.y is None
+            or rows.effects
+            or coordinates.scaling.wide
+        ):
+            raise ValueError(
+                "errors='residuals' needs a continuous response, held or passed as y=, with no "
+                "random effects and more rows than predictors."
+            )
+        design, share = coordinates.design(), coordinates.weights / coordinates.weights.sum()
+        residuals = (
+            coordinates.response
+            - design @ np.r_[coordinates.scaling.least_squares, free_fit(coordinates)]
+        )
+        # A residual is smaller than its error by this factor.
+        room = 1 - share * ((design @ coordinates.whitening.T) ** 2).sum(axis=1)
+        return cls(regression, truth, residuals / np.sqrt(room.clip(min=1e-8)))
+
+    def __call__(self, _: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        law, rows = self.regression.law(self.truth[None]), self.regression.rows
+        assert rows is not None
+        for design, covariance in rows.effects:
+            effects = rng.multivariate_normal(
+                0 * covariance[0], covariance, design.shape[1] // len(covariance)
+            )
+            law = law._replace(eta=law.eta + (design @ effects.ravel()).reshape(law.eta.shape))
+        if self.residuals is None:
+            return law.sample(rng)[0].astype(float)
+        # Rows of one cluster keep their signs together.
+        return (
+            law.eta[0, 0]
+            + self.residuals
+            * rng.choice([-1, 1], rows.n)[... if rows.clusters is None else rows.clusters]
         )
 
 
@@ -68,39 +90,61 @@ class FittedModel:
 class Replay:
     """Dense draws, the projection and the table, all as they were made for the result."""
 
-    model: FittedModel
-    specification: Specification
+    reading: Reading
     refit: Refit | None
-    sampler: dict[str, Any]
+    sampler: dict[str, Any] | None
     draws: int
-    recipe: Recipe
-    lam: str | float
-    lam_grid: np.ndarray | None
+    settings: Settings
     folds: int
     calibration: str
 
-    def dense(self, y: np.ndarray, seed: int) -> tuple[Trace, Inputs]:
-        rows, family, layout = self.model.rows, self.model.family, self.specification.layout
-        inputs = Inputs(rows.X, y, family=family.name, weights=rows.weights, trials=rows.trials)
-        if self.refit is not None:
-            return self.refit(y, seed), replace(
-                inputs,
-                coefficients=layout.coefficients,
-                intercept=layout.intercept or False,
-                family_parameters=self.specification.parameters,
-                offset=rows.offset,
-            )
-        if family is GAUSSIAN:
-            inputs = replace(inputs, y=y - self.model.offset)
-        else:
-            alpha = {k: v.item() for k, v in self.model.parameters.items() if k == "alpha"}
-            inputs = replace(inputs, offset=rows.offset, family_parameters=alpha)
-        return self.model.flat_draws(inputs.y, self.draws, seed, self.sampler), inputs
-
     def __call__(self, data: DataSet) -> pd.DataFrame:
-        trace, inputs = self.dense(data.y, data.seed)
-        regression = read_regression(unpack(trace), inputs)
-        result = run_recipe(
-            regression, self.recipe, self.lam, self.lam_grid, self.folds, data.seed, False
+        regression = self.reading.regressions[0]
+        assert regression.rows is not None
+        regression = replace(regression, rows=replace(regression.rows, y=data.y))
+        if self.refit is not None:
+            trace = self.refit(data.y, data.seed)
+        elif self.sampler is not None:
+            trace = resample(regression, self.sampler, self.draws, data.seed)
+        else:
+            trace = self._stand_in(regression, np.random.default_rng(data.seed))
+        reading = with_draws(self.reading, trace, data.y)
+        result = assemble(
+            reading,
+            project_reading(reading, self.settings, self.folds, data.seed),
+            self.settings,
+            False,
+            [],
+            None,
         )
         return summary(result, data.coverage, self.calibration).reset_index(drop=True)
+
+    def _stand_in(self, regression: Regression, rng: np.random.Generator) -> Trace:
+        evidence = gather_evidence(regression, self.settings, None, regression.free[:, :0])
+        if evidence.loss.coordinates.scaling.wide:
+            raise ValueError(
+                "With more predictors than rows no flat prior can stand in for yours. Pass your sampler as refit=."
+            )
+        assert evidence.reference is not None
+        reference, posterior = (
+            evidence.reference.with_intercept_column(regression.intercept_column),
+            self.reading.posterior,
+        )
+        draws = (
+            reference.centre
+            + rng.standard_normal((self.draws, len(reference.model_root))) @ reference.model_root
+        )
+        chain, draw = np.unravel_index(
+            rng.integers(draw_count(posterior), size=self.draws),
+            (posterior.sizes["chain"], posterior.sizes["draw"]),
+        )
+        posterior = posterior.isel(chain=[chain[0]], draw=draw).assign_coords(
+            draw=np.arange(self.draws)
+        )
+        return Groups(
+            {
+                "posterior": posterior.assign(
+                    as_variables(draws, posterior, self.reading.specification.layout.names)
+                )
+            }
+        )

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import signal, stats
 
-from ..design.families import BERNOULLI, POISSON, Family
 from ..design.limits import check_predictors
 from ..design.scaling import Scaling
 from ..design.statistics import summarise_rows
 from ..design.tables import Table, TableLike, as_floats, read_table, require_finite
 from ..errors import listing
+from ..families import Family, as_family
 
 # From the linear predictor, the design matrix and a generator, to y.
 Response = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
@@ -31,7 +31,7 @@ ERRORS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "skewed": lambda X, rng: rng.standard_exponential(len(X)) - 1,
     "heteroscedastic": _heteroscedastic,
 }
-DISCRETE = {"logistic": BERNOULLI, "poisson": POISSON}
+DISCRETE = {name: as_family(name) for name in ("logistic", "poisson")}
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,7 @@ class Setting:
             raise ValueError(
                 "Least squares has no standard errors on this design. Give the truth itself."
             )
-        root = np.linalg.inv(np.linalg.cholesky(scaling.geometry.matrix))
-        errors = np.linalg.norm(scaling.outward(root), axis=0) / np.sqrt(scaling.n)
+        errors = np.linalg.norm(scaling.outward(scaling.whitening), axis=0) / np.sqrt(scaling.n)
         return self.coefficients * self.sigma * errors
 
     def draw_response(self, eta: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:

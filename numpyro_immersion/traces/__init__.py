@@ -1,1 +1,1 @@
-"""Read traces and write results: the only code that knows ArviZ versions and group names."""
+"""ArviZ traces of either generation, and where a regression sits in one."""

@@ -1,5 +1,6 @@
 """Traces of any kind as plain dictionaries of datasets, and back."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -14,6 +15,9 @@ from numpyro.infer import MCMC
 Trace = Any
 
 SAMPLE_DIMS = ("chain", "draw")
+MOST_CHAINS = 64
+# What NumPyro's automatic guides add to their samples and their parameters.
+GUIDE_SITES = r"(^|_)auto_(latent|loc|scale|scale_tril|cov_factor)$"
 
 
 @cache
@@ -71,8 +75,7 @@ def unpack(trace: Any) -> Groups:
     elif isinstance(trace, MCMC):
         groups = _from_mcmc(trace)
     elif isinstance(trace, Mapping):
-        samples = {name: np.asarray(values)[None] for name, values in trace.items()}
-        groups = Groups({"posterior": draws_dataset(samples)}, bare=True)
+        groups = Groups({"posterior": draws_dataset(_with_chains(trace))}, bare=True)
     else:
         raise TypeError(
             "The trace must be an ArviZ trace, a NumPyro MCMC object or a dict of samples; got "
@@ -105,6 +108,23 @@ def draws_dataset(
         sizes.update(zip((*SAMPLE_DIMS, *own), values.shape))
     labels = {dim: (coords or {}).get(dim, np.arange(size)) for dim, size in sizes.items()}
     return xr.Dataset(variables, labels)
+
+
+def _with_chains(samples: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Samples as (chain, draw, ...). A single number, such as a fitted `param`, is in every draw."""
+    arrays = {k: np.asarray(v) for k, v in samples.items() if not re.search(GUIDE_SITES, k)}
+    shapes = [array.shape for array in arrays.values() if array.ndim]
+    if not shapes:
+        raise ValueError("The samples have no draws. Put them along the first axis.")
+    first = shapes[0][:2]
+    has_chains = len(first) == 2 and first[0] <= min(first[1], MOST_CHAINS)
+    has_chains &= all(shape[:2] == first for shape in shapes)
+    has_chains &= len(shapes) > 1 or len(shapes[0]) > 2
+    leading = first if has_chains else (1, first[0])
+    return {
+        name: np.full(leading, array) if not array.ndim else array if has_chains else array[None]
+        for name, array in arrays.items()
+    }
 
 
 def _from_mcmc(mcmc: MCMC) -> Groups:

@@ -19,19 +19,24 @@ def pointwise_log_likelihood(groups: Groups, response: str | None, remedy: str) 
     return stored[name].transpose(*SAMPLE_DIMS, ...).astype(float)
 
 
-def smoothed_weights(log_likelihood: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
-    """The leave-one-out log weights as (draws, rows), up to a factor, and each row's Pareto k."""
+def smoothed_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (draws, rows), the leave-one-out log weights up to a factor, and each row's Pareto k."""
     # Imported late, as everywhere: ArviZ is slow to load.
     import arviz
 
-    values = log_likelihood.to_numpy()
-    by_row = values.reshape(values.shape[0] * values.shape[1], -1).T
+    # A row of weight zero, or one that every draw predicts with certainty, reweights nothing.
+    varies = np.ptp(log_likelihood, axis=0) > 1e-9
+    log_weights, pareto_k = np.zeros(log_likelihood.shape), np.zeros(len(varies))
+    by_row = np.ascontiguousarray(log_likelihood.T[varies])
+    if not varies.any():
+        return log_weights, pareto_k
     if arviz_uses_trees():
-        rows = xr.DataArray(by_row, dims=("row", "sample"))
-        log_weights, pareto_k = rows.azstats.psislw(dim="sample")
-        return log_weights.transpose("sample", "row").to_numpy(), pareto_k.to_numpy()
-    log_weights, pareto_k = arviz.psislw(-by_row)
-    return log_weights.T, pareto_k
+        smoothed, shapes = xr.DataArray(by_row, dims=("row", "sample")).azstats.psislw(dim="sample")
+        smoothed = smoothed.transpose("row", "sample")
+    else:
+        smoothed, shapes = arviz.psislw(-by_row)
+    log_weights[:, varies], pareto_k[varies] = np.transpose(np.asarray(smoothed)), shapes
+    return log_weights, pareto_k
 
 
 def largest_good_k(draws: int) -> float:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..design.labels import is_numbering, positions
 from .containers import SAMPLE_DIMS
 
 
@@ -22,7 +25,7 @@ def coordinate(dataset: xr.Dataset, dim: str) -> list[str]:
 
 
 def is_labelled(dataset: xr.Dataset, dim: str) -> bool:
-    return coordinate(dataset, dim) != [str(k) for k in range(dataset.sizes[dim])]
+    return not is_numbering(coordinate(dataset, dim))
 
 
 def labels(dataset: xr.Dataset, names: Sequence[str]) -> list[str]:
@@ -72,49 +75,82 @@ def with_coords(variables: Mapping[str, xr.Variable], like: xr.Dataset) -> xr.Da
 
 @dataclass(frozen=True)
 class Layout:
-    """The variables that hold the coefficients and the intercept.
+    """The variables that a projection changes.
 
     With a `block_dim` there is one coefficient vector, projected on its own, for each group or
-    outcome along it. Arrays of coefficients have the shape (draws, blocks, p).
+    outcome along it.
     """
 
     coefficients: tuple[str, ...]
     intercept: str | None = None
     block_dim: str | None = None
+    others: tuple[str, ...] = ()  # unpenalised too, as cutpoints are
+    followers: tuple[str, ...] = ()  # random effects, which move with the coefficients
+
+    @property
+    def free(self) -> list[str]:
+        return [*filter(None, [self.intercept]), *self.others]
 
     @property
     def names(self) -> list[str]:
-        return [*self.coefficients, *filter(None, [self.intercept])]
+        return [*self.coefficients, *self.free]
 
     def blocks(self, dataset: xr.Dataset) -> int:
         return dataset.sizes[self.block_dim] if self.block_dim else 1
 
-    def _block_is_last(self, dataset: xr.Dataset) -> bool:
-        return own_dims(dataset, self.coefficients[0])[-1:] == [self.block_dim]
+    def entries(self, dataset: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's coefficients and free parameters, as positions in `flatten` of `names`.
 
-    def read_coefficients(self, dataset: xr.Dataset) -> np.ndarray:
-        flat, blocks = flatten(dataset, self.coefficients), self.blocks(dataset)
-        flat = flat.astype(float, copy=False).reshape(-1, flat.shape[-1])
-        if self._block_is_last(dataset):
-            return flat.reshape(len(flat), -1, blocks).swapaxes(1, 2)
-        return flat.reshape(len(flat), blocks, -1)
-
-    def read_intercept(self, dataset: xr.Dataset) -> np.ndarray | None:
-        return None if self.intercept is None else per_block(dataset, self.intercept)
-
-    def write(
-        self, like: xr.Dataset, beta: np.ndarray, intercept: np.ndarray | None = None
-    ) -> dict[str, xr.Variable]:
-        """Variables from (draws, blocks, p), or from (blocks, p) for variables without draws."""
-        leading = [like.sizes[dim] for dim in SAMPLE_DIMS] if beta.ndim == 3 else []
-        beta = beta.swapaxes(-1, -2) if self._block_is_last(like) else beta
-        variables = unflatten(beta.reshape(*leading, -1), like, self.coefficients)
-        if self.intercept and intercept is not None:
-            variables |= unflatten(intercept.reshape(*leading, -1), like, [self.intercept])
-        return variables
+        An intercept that several blocks share belongs to none of them.
+        """
+        blocks, p, r = (
+            self.blocks(dataset),
+            *(size(dataset, n) for n in (self.coefficients, self.free)),
+        )
+        block_is_last = own_dims(dataset, self.coefficients[0])[-1:] == [self.block_dim]
+        own = np.arange(p).reshape(blocks, -1, order="F" if block_is_last else "C")
+        return own, p + np.arange(r if blocks in (1, r) else 0).reshape(blocks, -1)
 
 
-def per_block(dataset: xr.Dataset, name: str) -> np.ndarray:
-    """A variable as (draws, 1), or as (draws, blocks) if each block has its own."""
-    flat = flatten(dataset, [name])
-    return flat.astype(float, copy=False).reshape(-1, flat.shape[-1])
+def size(dataset: xr.Dataset, names: Sequence[str]) -> int:
+    return sum(prod(dataset.sizes[dim] for dim in own_dims(dataset, name)) for name in names)
+
+
+def draw_count(dataset: xr.Dataset) -> int:
+    return dataset.sizes["chain"] * dataset.sizes["draw"]
+
+
+def spread_draws(dataset: xr.Dataset, most: int) -> np.ndarray:
+    """The positions of at most this many draws, evenly spaced."""
+    total = draw_count(dataset)
+    return np.linspace(0, total - 1, min(total, most)).astype(int)
+
+
+def by_draw(dataset: xr.Dataset, names: Sequence[str], draws: Any = slice(None)) -> np.ndarray:
+    """The variables side by side in float64, as (draws, entries)."""
+    if not names:
+        return np.empty((draw_count(dataset), 0))[draws]
+    parts = [flatten(dataset, [name]) for name in names]
+    parts = [part.reshape(-1, part.shape[-1])[draws] for part in parts]
+    return np.asarray(parts[0] if len(parts) == 1 else np.hstack(parts), float)
+
+
+def as_variables(
+    values: np.ndarray, like: xr.Dataset, names: Sequence[str]
+) -> dict[str, xr.Variable]:
+    """The inverse of `by_draw`."""
+    return unflatten(values.reshape(like.sizes["chain"], like.sizes["draw"], -1), like, names)
+
+
+def in_order_of(dataset: Any, like: xr.Dataset, what: str) -> Any:
+    """A dataset or array with the draws of `like`, which are found by their labels."""
+    for dim in SAMPLE_DIMS:
+        order = positions(like.get_index(dim), dataset.get_index(dim), f"the draws of {what}")
+        if (order < 0).any():
+            raise ValueError(
+                f"The posterior and {what} have different draws. Subset the whole trace, as in "
+                "trace.sel(draw=...)."
+            )
+        if len(order) < dataset.sizes[dim] or (order != np.arange(len(order))).any():
+            dataset = dataset.isel({dim: order})
+    return dataset

@@ -1,0 +1,279 @@
+"""From a trace and the user's arguments to plain arrays.
+
+There are three ways: ask the model; take X and the names, and confirm them; or use the draws alone.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpyro.infer import MCMC
+
+from ..design.statistics import SufficientStats
+from ..design.tables import TableLike, as_frame, read_labels, read_table
+from ..errors import caution, listing
+from ..families import as_family
+from ..result import FIT, IMMERSION, PROJECTED
+from ..traces.containers import Groups, Trace, unpack
+from ..traces.layout import own_dims, spread_draws
+from ..traces.specification import Specification
+from .bambi import BambiModel, new_frame, read_bambi
+from .base import (
+    CHECKED_DRAWS,
+    Model,
+    Reading,
+    Request,
+    UnusableError,
+    check_draws,
+    reproduces,
+    stored_log_likelihood,
+)
+from .described import read_described, stored_design
+from .draws import read_draws
+from .matching import match_design
+from .numpyro import NumPyroProgram
+from .own import read_own
+from .probed import read_program
+from .program import ProgramModel
+from .pymc import PyMCProgram
+from .table import TableModel
+
+__all__ = ["Model", "Reading", "Request", "model_for_new_rows", "read", "source_of"]
+
+# What a model says for itself.
+DESCRIBED = ("family_parameters", "weights", "offset", "trials", "index")
+
+
+def source_of(model: Any) -> str:
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if known := packages & {"bambi", "pymc"}:
+        return known.pop()
+    if not callable(model):
+        raise TypeError(
+            f"model must be a NumPyro model function, a PyMC model or a Bambi model; got "
+            f"{type(model).__name__}. For any other model, pass X or only coefficients=."
+        )
+    return "numpyro"
+
+
+def read(trace: Trace, request: Request) -> Reading:
+    groups, request = unpack(trace), _with_sampler_model(request, trace)
+    if IMMERSION in groups or PROJECTED in groups["posterior"].attrs:
+        raise ValueError("This trace is already a result of immerse. Pass the dense trace.")
+    if (request.model_args or request.model_kwargs) and request.model is None:
+        raise ValueError("model_args and model_kwargs belong to a NumPyro model. Pass model= too.")
+    check_draws(groups["posterior"], [])
+    if request.model is not None:
+        reading = _ask_model(groups, request, is_samplers=isinstance(trace, MCMC))
+    elif FIT in groups and (own := read_own(groups, request)):
+        reading = own
+    elif request.X is not None or stored_design(groups) is not None:
+        reading = read_described(groups, request)
+    else:
+        reading = read_draws(groups, request, "there is no X and no model")
+    if reason := reading.specification.draws_alone:
+        if request.cluster is not None:
+            raise ValueError(
+                f"cluster= needs the likelihood, but {reason}. Pass the model as model=."
+            )
+        if request.X is not None or request.model is not None:
+            caution(
+                f"Only the draws were used, since {reason}. The intervals are the trace's own "
+                "credible intervals."
+                + " Pass the fitted model as model=."
+                * (request.model is None)
+            )
+    return _named_after_columns(reading) if groups.bare else reading
+
+
+def _with_sampler_model(request: Request, trace: Any) -> Request:
+    """Take the model and its arguments from an `MCMC`, unless the user describes the rows."""
+    if not isinstance(trace, MCMC) or request.model_args or request.model_kwargs:
+        return request
+    model = getattr(trace.sampler, "model", None)
+    described = request.given(*DESCRIBED) or isinstance(request.X, SufficientStats)
+    if model is None or described or request.model not in (None, model):
+        return request
+    # NumPyro has no public record of a run's arguments; ArviZ reads these too.
+    return replace(request, model=model, model_args=trace._args, model_kwargs=trace._kwargs)
+
+
+def _ask_model(groups: Groups, request: Request, is_samplers: bool) -> Reading:
+    if given := request.given(*DESCRIBED):
+        raise ValueError(f"The model supplies {listing(given)}. Leave that out, or model=.")
+    source, posterior = source_of(request.model), groups["posterior"]
+    response = request.y if isinstance(request.y, str) else None
+    try:
+        if source == "bambi":
+            reading = read_bambi(groups, request)
+        elif source == "pymc":
+            reading = read_program(groups, request, PyMCProgram(request.model, response, posterior))
+        else:
+            arguments = request.model_args, request.model_kwargs, response, posterior
+            reading = read_program(groups, request, NumPyroProgram(request.model, *arguments))
+    except UnusableError as error:
+        given = request.coefficients, request.intercept
+        match = None if request.X is None else match_design(posterior, request.X, *given)[0]
+        return read_draws(groups, request, str(error), match)
+    if reading.model is None:
+        return reading
+    _check_trace(reading, request, is_samplers)
+    return reading if request.cluster is None else _with_clusters(reading, request)
+
+
+def _check_trace(reading: Reading, request: Request, is_samplers: bool) -> None:
+    """The model, with its data, must be the one behind the trace."""
+    specification, posterior = reading.specification, reading.posterior
+    family, advice = specification.family, "Pass it with the data that the trace was fitted to."
+    assert family is not None and reading.model is not None
+    if request.family and as_family(request.family).name != family.name:
+        raise ValueError(
+            f"The model's family is {family.name}, not {request.family!r}. Leave family= out."
+        )
+    law, rows = (
+        reading.model.law(posterior, spread_draws(posterior, CHECKED_DRAWS)),
+        reading.regressions[0].rows,
+    )
+    observed = reading.groups.variables("observed_data").get(str(specification.response))
+    if law.y is None:
+        law = law.with_response(np.ravel(request.y if observed is None else observed).astype(float))
+    assert law.y is not None and rows is not None
+    counted = np.ones(len(law.y), bool) if law.weights is None else law.weights > 0
+    for y in observed, None if isinstance(request.y, str) else request.y:
+        # A trace may hold y in single precision.
+        if y is not None and (
+            np.size(y) != law.y.size
+            or not np.allclose(np.ravel(y)[counted], law.y[counted], 1e-6, 0)
+        ):
+            raise ValueError(
+                f"The model's {specification.response!r} differs from the y that was observed. {advice}"
+            )
+    stored = stored_log_likelihood(reading.groups, specification.response, len(law.y))
+    if stored is not None and not (
+        reproduces(law, stored) or reproduces(law._replace(weights=None), stored)
+    ):
+        raise ValueError(f"The model does not reproduce the trace's log_likelihood. {advice}")
+    if stored is None and not is_samplers and not specification.layout.block_dim and counted.all():
+        # Each draw's own spread costs about a half for each parameter.
+        eta = (rows.X @ reading.regressions[0].mean[: rows.X.shape[1]]).reshape(len(law.eta), 1, -1)
+        flat = law._replace(eta=law.eta - (eta - eta.mean(axis=-1, keepdims=True)))
+        if (flat.log_likelihood() - law.log_likelihood()).sum(axis=1).mean() > rows.X.shape[1] + 10:
+            raise ValueError(
+                f"Under this model the draws fit y worse than no predictors would. {advice}"
+            )
+
+
+def _with_clusters(reading: Reading, request: Request) -> Reading:
+    regression, *others = reading.regressions
+    assert regression.rows is not None
+    if others or regression.rows.effects or regression.rows.has_unknown_terms:
+        raise ValueError(
+            "cluster= cannot be combined with random effects, or a coefficient vector for each "
+            "group. Give the clusters a random effect in the model, and leave cluster= out."
+        )
+    data, cluster = (
+        getattr(request.model, "data", None) if reading.from_formula else None,
+        request.cluster,
+    )
+    if data is not None and isinstance(cluster, str):
+        if cluster not in data:
+            raise ValueError(f"The model's data has no column {cluster!r}; it has {listing(data)}.")
+        cluster = data[cluster]
+    labels = read_labels(
+        cluster, "cluster", None if data is None else data.index, regression.rows.n
+    )
+    return replace(
+        reading, regressions=[replace(regression, rows=replace(regression.rows, clusters=labels))]
+    )
+
+
+def _named_after_columns(reading: Reading) -> Reading:
+    posterior, layout, coding = (
+        reading.posterior,
+        reading.specification.layout,
+        reading.specification.coding,
+    )
+    dims = [dim for dim in own_dims(posterior, layout.coefficients[0]) if dim != layout.block_dim]
+    if not coding.named or len(layout.coefficients) > 1 or len(dims) != 1:
+        return reading
+    datasets = reading.groups.datasets | {
+        "posterior": posterior.assign_coords({dims[0]: coding.names})
+    }
+    return replace(reading, groups=replace(reading.groups, datasets=datasets))
+
+
+def model_for_new_rows(
+    specification: Specification,
+    posterior: xr.Dataset,
+    request: Request,
+    group_effects: bool | str = True,
+    needs_response: bool = False,
+) -> Model:
+    """The model of a result, on the rows of `request.X` or of the model's own new arguments."""
+    source = None if request.model is None else source_of(request.model)
+    if source and (given := request.given(*DESCRIBED)):
+        raise ValueError(f"The model supplies {listing(given)}. Leave that out, or model=.")
+    if (request.model_args and source != "numpyro") or (
+        request.model_kwargs and source in (None, "bambi")
+    ):
+        raise ValueError("model_args and model_kwargs belong to a NumPyro model, given as model=.")
+    if group_effects is not True and source != "bambi":
+        raise ValueError("group_effects= needs a Bambi model. Without one, pass offset=0.")
+    if specification.family is None:
+        raise ValueError(
+            f"This needs the likelihood, and the result has none, since {specification.draws_alone}. "
+            "Call immerse again with the fitted model as model=; or predict with the model's own "
+            "library, from the result's draws."
+        )
+    if source == "bambi":
+        return BambiModel(
+            request.model, specification, new_frame(request.X), group_effects, needs_response
+        )
+    if source == "pymc":
+        data = _new_data(request.model, request.X, specification) | dict(request.model_kwargs or {})
+        return ProgramModel(
+            PyMCProgram(request.model, specification.response, posterior, data), specification
+        )
+    if source == "numpyro":
+        args = request.model_args if request.X is None else (request.X, *request.model_args)
+        arguments = args, request.model_kwargs, specification.response, posterior
+        return ProgramModel(
+            NumPyroProgram(request.model, *arguments, observed=needs_response), specification
+        )
+    if request.X is None:
+        raise ValueError("Pass the new rows as X_new, or a model with its new arguments.")
+    if specification.needs_model:
+        raise ValueError(
+            "The model builds or transforms its own X, so new rows must go through it. Pass it as "
+            "model=, with the new data."
+        )
+    if specification.extra_terms and request.offset is None:
+        raise ValueError(
+            f"Besides the intercept and X, the model has {specification.extra_terms}. Pass their "
+            "value for the new rows as offset=, offset=0 to leave them out, or the model as model=."
+        )
+    return TableModel.read(specification, posterior, request)
+
+
+def _new_data(model: Any, X: TableLike, specification: Specification) -> dict[str, Any]:
+    """New values of a PyMC model's `pm.Data`: by name, or for its one matrix."""
+    known = {variable.name: variable for variable in model.data_vars}
+    matrices = [name for name, variable in known.items() if variable.ndim == 2]
+    frame = X if isinstance(X, dict) else None if X is None else as_frame(X)
+    data = {name: frame[name] for name in known if frame is not None and name in frame}
+    if isinstance(X, dict) and (unknown := X.keys() - known.keys()):
+        raise ValueError(
+            f"The model has no pm.Data called {listing(unknown)}; it has {listing(known)}."
+        )
+    if X is not None and not isinstance(X, dict) and len(matrices) == 1:
+        is_coded = known[matrices[0]].get_value().shape[1] == len(specification.coding.columns)
+        data[matrices[0]] = read_table(
+            X, specification.coding if is_coded and specification.coding.named else None
+        ).values
+    if X is not None and not data:
+        raise ValueError(
+            f"New rows go into a PyMC model through its pm.Data, of which it has [{listing(known)}]. "
+            "Pass a dict of their new values."
+        )
+    return data

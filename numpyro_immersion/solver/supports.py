@@ -1,0 +1,169 @@
+"""Least squares on each draw's own support, and stepwise searches over those supports.
+
+A search lowers the loss plus a cost for each term in the support. Costs are given for each
+coordinate, and are the same throughout a group: 0 keeps a term in, and infinity keeps it out.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..threads import batches, map_on_cores
+from .geometry import Geometry
+
+# Keeps the system solvable when the support's columns are linearly dependent. Of such columns,
+# the one with the least coefficient is then the cheapest to drop.
+DAMPING = 1e-13
+BLOCK_ENTRIES = 2**18
+# The terms that one round of a forward search tries together.
+ADMITTED = 6
+
+
+def refit(geometry: Geometry, pull: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """The least loss on each row's support. `pull` is C times the vector that is approximated."""
+
+    def fit(rows: np.ndarray, index: np.ndarray, gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(gram, right[..., None])[..., 0]
+
+    return _on_supports(fit, geometry, pull, support)
+
+
+def prune(
+    geometry: Geometry, pull: np.ndarray, support: np.ndarray, costs: np.ndarray
+) -> np.ndarray:
+    """Refit; and while some term saves less than its cost, drop the one that saves least."""
+    costs = np.broadcast_to(costs, support.shape)
+
+    def fit(rows: np.ndarray, index: np.ndarray, gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+        used, inverse = support[rows[:, None], index], np.linalg.inv(gram)
+        u = (inverse @ right[..., None])[..., 0]
+        own = np.where(used, costs[rows[:, None], index], 0)
+        if geometry.groups is None:
+            return _drop_columns(inverse, u, own)
+        return _drop_groups(inverse, u, own, np.where(used, geometry.groups[index], -1))
+
+    return _on_supports(fit, geometry, pull, support)
+
+
+def objective(geometry: Geometry, pull: np.ndarray, u: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """The loss plus the costs, up to a constant, for vectors that are refitted."""
+    return support_cost(geometry, u, costs) - np.einsum("ij,ij->i", pull, u)
+
+
+def support_cost(geometry: Geometry, u: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    row, column = np.nonzero(u)
+    paid = np.broadcast_to(costs, u.shape)[row, column] / geometry.group_sizes[column]
+    return np.bincount(row, paid, len(u))
+
+
+def candidates(
+    geometry: Geometry, pull: np.ndarray, u: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """The few terms outside each support that would alone save most, if more than `least`."""
+    saving = pull - geometry.times_sparse(u)
+    saving *= saving
+    saving /= geometry.diagonal
+    saving = geometry.group_sum(saving)
+    saving /= np.maximum(least, 1e-300)
+    row, column = np.nonzero(saving > 1)
+    value, first = saving[row, column], np.unique(geometry.membership, return_index=True)[1]
+    leads = (first[geometry.membership[column]] == column) & (u[row, column] == 0)
+    row, column, value = row[leads], column[leads], value[leads]
+    order = np.argsort(row + 1 / value)
+    best = order[np.arange(len(row)) - np.searchsorted(row, row) < ADMITTED]
+    found = np.zeros(u.shape, bool)
+    found[row[best], column[best]] = True
+    return found if geometry.groups is None else found[:, first[geometry.groups]]
+
+
+def search(
+    geometry: Geometry, pull: np.ndarray, support: np.ndarray, costs: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """Prune, then take in candidates and prune again, for as long as that is a gain."""
+    u, rows = prune(geometry, pull, support, costs), np.arange(len(pull))
+    best, part = objective(geometry, pull, u, costs), u
+
+    def of(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return values[chosen] if values.ndim == 2 and len(values) > 1 else values
+
+    while rows.size:
+        wider = candidates(geometry, pull, part, least) | (part != 0)
+        part = prune(geometry, pull, wider, costs)
+        reached = objective(geometry, pull, part, costs)
+        gains = reached < best - 1e-10 * abs(best)
+        rows, part, best, pull = rows[gains], part[gains], reached[gains], pull[gains]
+        u[rows], costs, least = part, of(costs, gains), of(least, gains)
+    return u
+
+
+def _on_supports(
+    fit: Callable[..., np.ndarray], geometry: Geometry, pull: np.ndarray, support: np.ndarray
+) -> np.ndarray:
+    """Apply `fit` to stacks of the draws' own systems, padded to one size."""
+    sizes, result = np.count_nonzero(support, axis=1), np.zeros(support.shape)
+    columns, firsts = np.nonzero(support)[1], np.cumsum(sizes) - sizes
+    order = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
+    widest = int(sizes.max(initial=1))
+    depth = max(widest, len(geometry.matrix) // 4 if geometry.factored else 0)
+
+    def solve(part: slice) -> None:
+        rows = order[part]
+        places = np.arange(sizes[rows[-1]])
+        used = places < sizes[rows, None]
+        # Padding points at a column outside the support, and has an equation of its own.
+        spare = support[rows].argmin(axis=1)[:, None]
+        index = np.where(used, columns.take(firsts[rows, None] + places, mode="clip"), spare)
+        gram = geometry.submatrices(index)
+        if not used.all():
+            gram *= used[:, :, None] & used[:, None, :]
+        np.einsum("bii->bi", gram)[:] += DAMPING * geometry.diagonal[index] + ~used + 1e-300
+        result[rows[:, None], index] = fit(rows, index, gram, pull[rows[:, None], index] * used)
+
+    map_on_cores(solve, batches(len(order), BLOCK_ENTRIES // (widest * depth)))
+    return result + 0.0
+
+
+def _drop_columns(inverse: np.ndarray, u: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Each drop is a step of a pivoted Cholesky factorisation of the inverse."""
+    count, size = u.shape
+    rows, variance = np.arange(count), inverse.diagonal(0, 1, 2).copy()
+    factor, gone = np.empty((count, size, size)), np.zeros(u.shape, bool)
+    for step in range(size):
+        worth = variance * costs
+        ratio = np.divide(u * u, worth, out=np.full(u.shape, np.inf), where=(worth > 0) & ~gone)
+        cheapest = ratio.argmin(axis=1)
+        drops = ratio[rows, cheapest] < 1
+        if not drops.any():
+            break
+        column = inverse[rows, cheapest]
+        column -= (factor[rows, None, :step, cheapest] @ factor[:, :step])[:, 0]
+        scale = drops / np.sqrt(np.where(drops, variance[rows, cheapest], 1))
+        factor[:, step] = column = column * scale[:, None]
+        u = u - column * (u[rows, cheapest] * scale)[:, None]
+        variance -= column * column
+        gone[rows, cheapest] |= drops
+    return np.where(gone, 0.0, u)
+
+
+def _drop_groups(
+    inverse: np.ndarray, u: np.ndarray, costs: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """What a group saves is a quadratic form in its own block of the inverse."""
+    result, rows, identity = u.copy(), np.arange(len(u)), np.eye(u.shape[1])
+    same, present = labels[:, :, None] == labels[:, None, :], labels >= 0
+    while rows.size:
+        blocks = np.where(same & present[:, None], inverse, identity * ~present[:, None])
+        weighted = np.linalg.solve(blocks, u[..., None])[..., 0]
+        saving = (same @ (weighted * u)[..., None])[..., 0]
+        ratio = np.divide(saving, costs, out=np.full(u.shape, np.inf), where=present & (costs > 0))
+        drops = np.flatnonzero(ratio.min(axis=1) < 1)
+        leaving = same[drops, ratio[drops].argmin(axis=1)]
+        rows, u, inverse, same, costs = (a[drops] for a in (rows, u, inverse, same, costs))
+        present, each = present[drops] & ~leaving, np.arange(len(rows))
+        for column in np.argsort(~leaving, axis=1).T[: leaving.sum(axis=1).max(initial=0)]:
+            real, pivot = leaving[each, column], inverse[each, column]
+            multiple = pivot * (real / np.where(real, pivot[each, column], 1))[:, None]
+            u = u - multiple * u[each, column, None]
+            inverse -= multiple[:, :, None] * pivot[:, None, :]
+        result[rows] = u = u * present
+    return result
