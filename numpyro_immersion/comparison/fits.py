@@ -111,7 +111,10 @@ class TraceFit(Fit):
         if reader.is_immersed or FIT not in reader.groups or not law.family.quadratic:
             return scores
         # Our own linear methods have an estimate that is free of Monte Carlo error.
-        design, estimate = read_table(X, reader.specification.coding).values, reader.estimate(reader.layout.names)
+        design, estimate = (
+            read_table(X, reader.specification.coding).values,
+            reader.estimate(reader.layout.names),
+        )
         fitted = design @ estimate[: design.shape[1]] + estimate[design.shape[1] :].sum()
         return scores._replace(squared_error=(y - fitted) ** 2)
 

@@ -98,7 +98,9 @@ def assemble(
     posterior = with_coords(
         {str(k): (moved | rest)[k] for k in dense.data_vars if k in moved or k in rest}, dense
     )
-    if reading.model is not None and (reading.derived or (layout.followers and not reading.from_formula)):
+    if reading.model is not None and (
+        reading.derived or (layout.followers and not reading.from_formula)
+    ):
         posterior = posterior.assign(with_coords(reading.model.recompute(dense, posterior), dense))
     posterior.attrs = dense.attrs | {PROJECTED: json.dumps(layout.coefficients)}
 

@@ -41,7 +41,9 @@ class Divergence:
             np.reshape(rows.offset, (rows.columns, 1, -1)) if np.ndim(rows.offset) else None
         )
         self.share = rows.counts / rows.counts.sum()
-        self.spread = np.sqrt(np.einsum("knq,knq,n->q", self.design, self.design, self.share) / rows.columns)
+        self.spread = np.sqrt(
+            np.einsum("knq,knq,n->q", self.design, self.design, self.share) / rows.columns
+        )
         self.weighted = self.design * self.share[:, None]
         self.given = {role: np.atleast_2d(values) for role, values in given.items()}
         self.dense_free, self.free = dense[:, size:], dense[:, size:].copy()
@@ -116,7 +118,9 @@ class Divergence:
 
     @cached_property
     def _root(self) -> np.ndarray:
-        root = (self.design * np.sqrt(self.share / len(self.design))[:, None]).reshape(-1, self.design.shape[-1])
+        root = (self.design * np.sqrt(self.share / len(self.design))[:, None]).reshape(
+            -1, self.design.shape[-1]
+        )
         return np.linalg.qr(root, mode="r") if len(root) > root.shape[1] else root
 
     def reach(self, moves: np.ndarray) -> np.ndarray:

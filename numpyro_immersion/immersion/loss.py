@@ -72,12 +72,21 @@ class Loss:
         )
 
     def curvature_at(self, point: np.ndarray) -> Metric:
-        return Metric(self.divergence(point[None]), np.arange(1), point[None], self.coordinates.scaling.geometry)
+        return Metric(
+            self.divergence(point[None]),
+            np.arange(1),
+            point[None],
+            self.coordinates.scaling.geometry,
+        )
 
     @cached_property
     def geometry(self) -> Geometry:
         """For an exact loss, its curvature at the dense mean."""
-        return self.curvature_at(self.mean).geometry if self.is_exact else self.coordinates.scaling.geometry
+        return (
+            self.curvature_at(self.mean).geometry
+            if self.is_exact
+            else self.coordinates.scaling.geometry
+        )
 
     @cached_property
     def factors(self) -> np.ndarray:

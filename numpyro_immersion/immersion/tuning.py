@@ -58,7 +58,10 @@ def tune(loss: Loss, folds: np.ndarray | None) -> Tuning:
 def universal(loss: Loss) -> float:
     """The lam that noise alone rarely exceeds in any term."""
     if not isinstance(loss.settings.penalty, PrunedLasso):
-        geometry, point = loss.geometry, loss.mean * (np.arange(len(loss.mean)) >= loss.coordinates.size)
+        geometry, point = (
+            loss.geometry,
+            loss.mean * (np.arange(len(loss.mean)) >= loss.coordinates.size),
+        )
         if loss.is_exact:
             # A dense fit can be nearly certain of every row, so the noise is that of a sparse one.
             lam = universal_lam(loss.curvature_at(point).geometry, loss.noise)

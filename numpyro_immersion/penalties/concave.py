@@ -24,13 +24,18 @@ class _Concave(Map, RadialRule):
     def apply(self, problem: Problem) -> Solution:
         lasso = Lasso().apply(problem)
         started = replace(problem, start=lasso.coefficients)
-        result = solve(self, started) if problem.exact is None else solve_exactly(self._step, started)
+        result = (
+            solve(self, started) if problem.exact is None else solve_exactly(self._step, started)
+        )
         return result._replace(iterations=lasso.iterations + result.iterations)
 
     def _step(self, problem: Problem) -> Solution:
         geometry, weight = problem.geometry, problem.weight
         matrix = geometry.matrix / (weight**0.5 if geometry.factored else weight)
-        return solve(self, replace(problem, geometry=replace(geometry, matrix=matrix), lam=problem.lam / weight))
+        return solve(
+            self,
+            replace(problem, geometry=replace(geometry, matrix=matrix), lam=problem.lam / weight),
+        )
 
 
 @dataclass(frozen=True)

@@ -219,7 +219,9 @@ class _Reader:
         """
         if designs[name].shape[1] == 1 or not self.probe.is_indexed(name, list(designs)):
             return False
-        others = np.hstack([X[:, np.ptp(X, axis=0) > 0], *(d for n, d in designs.items() if d.shape[1] == 1)])
+        others = np.hstack(
+            [X[:, np.ptp(X, axis=0) > 0], *(d for n, d in designs.items() if d.shape[1] == 1)]
+        )
         rest = others - designs[name] @ np.linalg.lstsq(designs[name], others)[0]
         return bool((abs(rest).max(axis=0) < 1e-6 * abs(others).max(axis=0)).any())
 

@@ -61,7 +61,9 @@ class Likelihood:
         eta = self.design @ start + self.offset
         middle = np.median(eta) if self.family.link not in (*OF_PROBABILITIES, "softmax") else 0
         tame = middle + TAME * np.tanh((eta - middle) / TAME) - self.offset
-        return np.einsum("knq,kn,n->q", self.design, tame, self.counts) / (len(eta) * self.counts.sum())
+        return np.einsum("knq,kn,n->q", self.design, tame, self.counts) / (
+            len(eta) * self.counts.sum()
+        )
 
     def given(self, others: np.ndarray) -> dict[str, np.ndarray]:
         parts = zip(self.family.parameters, np.split(others, self.edges[1:-1]))

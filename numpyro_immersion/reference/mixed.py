@@ -104,7 +104,9 @@ class _Model:
             scores, observed = likelihood.derivatives(eta, self.given)
             if K == 1 and (observed[0, 0] <= 0).any():
                 # An outlier bends a heavy-tailed likelihood the wrong way.
-                observed = np.maximum(observed[:1, :1], likelihood.information(eta, self.given) / 20)
+                observed = np.maximum(
+                    observed[:1, :1], likelihood.information(eta, self.given) / 20
+                )
             system, score = self.system(observed[:K, :K]), scores[:K].ravel()
             own = self.scaled.T @ score - self.normals
             pull = score @ self.X + tilt - self.hold * (self.beta - likelihood.start)

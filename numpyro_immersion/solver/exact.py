@@ -29,7 +29,9 @@ DAMPING = 1e-12
 class Metric:
     """A curvature, as the geometry of the coefficients once the free parameters have followed."""
 
-    def __init__(self, exact: ExactLoss, draws: np.ndarray, points: np.ndarray, like: Geometry) -> None:
+    def __init__(
+        self, exact: ExactLoss, draws: np.ndarray, points: np.ndarray, like: Geometry
+    ) -> None:
         root = exact.curvature(draws, points)
         own, free = root[:, : like.size], root[:, like.size :]
         self.free_gram = free.T @ free
@@ -41,7 +43,9 @@ class Metric:
             self.geometry = Geometry(own, like.groups, factored=True)
         else:
             gram = own.T @ own
-            floor = DAMPING * exact.spread[: like.size] ** 2 * (root**2).sum() / (exact.spread**2).sum()
+            floor = (
+                DAMPING * exact.spread[: like.size] ** 2 * (root**2).sum() / (exact.spread**2).sum()
+            )
             self.geometry = Geometry(gram + np.diag(floor), like.groups)
 
     def size(self, moves: np.ndarray) -> np.ndarray:
@@ -84,7 +88,12 @@ def solve_exactly(step: Step, problem: Problem) -> Solution:
     while pending:
         rows, depth = pending.pop()
         part = problem.take(rows)
-        points[rows], residual[rows], rounds = _converge(step, part, points[rows], not depth and problem.start is None and exact.is_least_at_dense)
+        points[rows], residual[rows], rounds = _converge(
+            step,
+            part,
+            points[rows],
+            not depth and problem.start is None and exact.is_least_at_dense,
+        )
         iterations[rows] += rounds
         left = rows[~(residual[rows] < problem.tolerance)]
         if depth < MOST_CURVATURES and left.size:
@@ -102,7 +111,9 @@ def _halves(points: np.ndarray) -> list[np.ndarray]:
     return np.array_split(np.argsort(along), 2)
 
 
-def _converge(step: Step, problem: Problem, points: np.ndarray, is_dense: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _converge(
+    step: Step, problem: Problem, points: np.ndarray, is_dense: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each draw's best point under one curvature, its residual and its rounds."""
     exact, (count, p) = problem.exact, problem.theta.shape
     assert exact is not None
@@ -112,7 +123,11 @@ def _converge(step: Step, problem: Problem, points: np.ndarray, is_dense: bool) 
     unit = np.maximum(np.broadcast_to(problem.lam / 2, count), 1e-3 * problem.noise)[:, None]
     scale = exact.spread.clip(max=1) * min(problem.weight, 1) ** 0.5
     # A coefficient that is held at zero has no condition to meet.
-    free = np.pad(np.broadcast_to(np.isfinite(problem.factors), (count, p)), [(0, 0), (0, len(scale) - p)], constant_values=True)
+    free = np.pad(
+        np.broadcast_to(np.isfinite(problem.factors), (count, p)),
+        [(0, 0), (0, len(scale) - p)],
+        constant_values=True,
+    )
     per_unit = free / (unit * scale)
 
     # Where the loss is nearly flat a step has no natural limit, so none may exceed the draw itself.
@@ -130,7 +145,9 @@ def _converge(step: Step, problem: Problem, points: np.ndarray, is_dense: bool) 
         move = at - history.accepted[rows]
         with np.errstate(all="ignore"):
             bend = ((gradient - history.gradient[rows]) * move).sum(axis=1) / metric.size(move)
-        bend = np.where(move.any(axis=1), np.nan_to_num(bend, nan=np.inf), 0) * history.length[rows, 0]
+        bend = (
+            np.where(move.any(axis=1), np.nan_to_num(bend, nan=np.inf), 0) * history.length[rows, 0]
+        )
         # A point that overshot can have a gradient too large to work with.
         tame = ~done & (bend < np.where(history.is_plain[rows], 1.8, 100))
         history.back_off(rows[~done & ~tame])
@@ -148,7 +165,11 @@ def _converge(step: Step, problem: Problem, points: np.ndarray, is_dense: bool) 
             left = (abs(np.hstack([pull, gradient[:, p:]])) * per_unit[moving]).max(axis=1)
             solution = np.hstack([u, at[:, p:] + own_move + change @ metric.follow])
             history.advance(moving, solution - at, metric.size(solution - at), gradient)
-            history.limit(moving, radius[moving] / exact.reach(history.point[moving] - history.accepted[moving]).clip(min=1e-300))
+            history.limit(
+                moving,
+                radius[moving]
+                / exact.reach(history.point[moving] - history.accepted[moving]).clip(min=1e-300),
+            )
             # Near its end a draw goes to the solution itself, which the next gradient can certify.
             near = left < NEAR * tolerance
             history.point[moving[near]], solved[moving[near]] = solution[near], own[near]
@@ -174,7 +195,10 @@ class _History:
     def back_off(self, rows: np.ndarray) -> None:
         self.length[rows[self.is_plain[rows]]] /= 3
         self.moves[rows] = self.effects[rows] = 0
-        self.point[rows], self.is_plain[rows] = self.accepted[rows] + self.length[rows] * self.change[rows], True
+        self.point[rows], self.is_plain[rows] = (
+            self.accepted[rows] + self.length[rows] * self.change[rows],
+            True,
+        )
 
     def limit(self, rows: np.ndarray, room: np.ndarray) -> None:
         """Shorten the moves that are longer than their `room` allows."""
@@ -182,7 +206,9 @@ class _History:
         self.point[rows] = self.accepted[rows] + room * (self.point[rows] - self.accepted[rows])
         self.length[rows] *= np.where(self.is_plain[rows, None], room, 1)
 
-    def advance(self, rows: np.ndarray, change: np.ndarray, size: np.ndarray, gradient: np.ndarray) -> None:
+    def advance(
+        self, rows: np.ndarray, change: np.ndarray, size: np.ndarray, gradient: np.ndarray
+    ) -> None:
         """Take in the `change` that each point asks for."""
         shrank = size < self.size[rows]
         kept = shrank | self.is_plain[rows]
@@ -191,7 +217,10 @@ class _History:
         useful = (shrank & np.isfinite(self.size[rows]))[kept]
         rows, change, slot = rows[kept], change[kept], self.round % MEMORY
         point = self.point[rows]
-        self.moves[rows, slot], self.effects[rows, slot] = point - self.accepted[rows], change - self.change[rows]
+        self.moves[rows, slot], self.effects[rows, slot] = (
+            point - self.accepted[rows],
+            change - self.change[rows],
+        )
         self.moves[rows[~useful]] = self.effects[rows[~useful]] = 0
         self.accepted[rows], self.change[rows], self.gradient[rows] = point, change, gradient[kept]
         self.size[rows], self.is_plain[rows], self.round = size[kept], ~useful, self.round + 1

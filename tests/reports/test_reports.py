@@ -4,11 +4,11 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
-from numpyro_immersion.traces.diagnostics import diagnose
 from scipy import signal
 
 import numpyro_immersion as ni
 from numpyro_immersion.traces.containers import draws_dataset
+from numpyro_immersion.traces.diagnostics import diagnose
 
 
 def test_the_table_has_the_documented_columns_and_caption(diabetes_sparse):

@@ -225,7 +225,9 @@ def test_one_predictor_is_soft_thresholded(diabetes):
 
 @pytest.mark.parametrize("draws", [1, 10])
 def test_very_few_draws(diabetes, diabetes_lasso, draws):
-    result = ni.immerse(ni.sample_conjugate(*diabetes, draws=draws, chains=1), diabetes[0], lam="cp")
+    result = ni.immerse(
+        ni.sample_conjugate(*diabetes, draws=draws, chains=1), diabetes[0], lam="cp"
+    )
     table = ni.summary(result)
     assert result.posterior["beta"].shape == (1, draws, 10)
     columns = ["estimate", "lower", "upper"]
@@ -252,8 +254,6 @@ def test_sizes_past_the_limits_are_refused_at_once(diabetes):
         ni.sample_conjugate(*diabetes, draws=10**9)
     with pytest.raises(ValueError, match=r"20,000 predictors is past the limit.*GB"):
         ni.sample_conjugate(np.broadcast_to(1.0, (10**6, 20_000)), np.zeros(10**6))
-
-
 
 
 def test_a_binary_response_is_not_silently_gaussian(diabetes):

@@ -17,7 +17,6 @@ from numpyro_immersion.baselines import (
     least_squares,
     regularised_horseshoe,
 )
-from numpyro_immersion.comparison import chains
 from numpyro_immersion.comparison.collapsed import Basis, reduce_rows
 from numpyro_immersion.design.scaling import Options, Scaling
 

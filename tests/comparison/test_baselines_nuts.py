@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS
-from numpyro_immersion.traces.diagnostics import diagnose
 
 import numpyro_immersion as ni
 from numpyro_immersion import baselines
 from numpyro_immersion.baselines import BlockedGibbs
+from numpyro_immersion.traces.diagnostics import diagnose
 
 # Few rows and weak signals: the prior matters, and NUTS is reliable.
 rng = np.random.default_rng(1)
