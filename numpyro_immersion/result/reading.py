@@ -1,27 +1,23 @@
-"""The saved format: how a result is written, and how reports read it. See docs/format.md."""
+"""A result as reports read it: flat arrays in the saved order."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .design.labels import positions
-from .design.moments import stack_statistics, unstack_statistics
-from .design.statistics import SufficientStats
-from .errors import listing
-from .families import GAUSSIAN, Family
-from .format1 import migrate
-from .reference import Reference
-from .regression import Parameter, Regression, Rows
-from .traces.containers import SAMPLE_DIMS, Groups, Trace, draws_dataset, unpack
-from .traces.layout import (
-    Layout,
+from ..design.labels import positions
+from ..design.moments import unstack_statistics
+from ..design.statistics import SufficientStats
+from ..errors import listing
+from ..reference import Reference
+from ..regression import Regression
+from ..traces.containers import Trace, unpack
+from ..traces.layout import (
     coordinate,
     flatten,
     in_order_of,
@@ -30,149 +26,21 @@ from .traces.layout import (
     unflatten,
     with_coords,
 )
-from .traces.specification import Specification
-
-FORMAT_VERSION = 2
-IMMERSION, FIT, DENSE, ESTIMATE, SOLVER = (
-    "immersion",
-    "fit",
-    "dense_posterior",
-    "estimate",
-    "solver",
+from ..traces.specification import Specification
+from .arrays import read_references, read_rows
+from .format1 import migrate
+from .names import (
+    DENSE,
+    ESTIMATE,
+    FIT,
+    FORMAT_VERSION,
+    IMMERSION,
+    PROJECTED,
+    REFERENCE,
+    ROWS,
+    SELECTION,
+    STATISTICS,
 )
-STATISTICS, REFERENCE, ROWS, SELECTION = "sufficient_stats", "reference", "rows", "selection"
-# An attribute of a projected posterior, so that it is still known once taken out of its result.
-PROJECTED = "immersion_coefficients"
-# A Gaussian fit keeps its X up to this many values. Beyond, its statistics stand in.
-MOST_KEPT = 2**22
-
-
-def record(specification: Specification, posterior: xr.Dataset) -> dict[str, Any]:
-    """The attributes that make a trace ours."""
-    names = specification.layout.names
-    dims = {name: own_dims(posterior, name) for name in names}
-    return {
-        "format_version": FORMAT_VERSION,
-        "specification": json.dumps(specification.to_json()),
-        "labels": json.dumps(
-            {name: {d: coordinate(posterior, d) for d in dims[name]} for name in names}
-        ),
-    }
-
-
-def fitted_trace(
-    method: str,
-    samples: Mapping[str, np.ndarray],
-    stats: SufficientStats,
-    *,
-    family: Family = GAUSSIAN,
-    y: np.ndarray | None = None,
-    constants: Mapping[str, Any] | None = None,
-    estimate: Mapping[str, Any] | None = None,
-    selected: np.ndarray | None = None,
-    sample_stats: Mapping[str, np.ndarray] | None = None,
-    log_likelihood: np.ndarray | None = None,
-    attrs: Mapping[str, Any] | None = None,
-) -> Trace:
-    """Label the draws of one of the library's own samplers.
-
-    `samples` holds `beta`, usually `intercept`, and anything else, as (chain, draw, ...); vectors
-    lie along `feature`. `constants` may hold X, weights, offset and trials. `selected` marks the
-    entries of `beta` that are in each draw's model, where its zeros do not show that.
-    """
-    coding = stats.coding
-    coords = {"feature": coding.names} if coding.named else {}
-    dims = {name: ("feature",) for name, values in samples.items() if values.ndim == 3}
-    posterior = draws_dataset(samples, dims, coords)
-    given = {name: values for name, values in (constants or {}).items() if values is not None}
-    specification = Specification(
-        Layout(("beta",), "intercept" if "intercept" in samples else None),
-        coding,
-        coding.sources,
-        family,
-        {role: role for role in family.parameters},
-        extra_terms="an offset" if "offset" in given else None,
-        response=None if y is None else "y",
-        reference_levels=coding.reference_levels,
-    )
-    exact = {k: xr.Variable(own_dims(posterior, k), v) for k, v in (estimate or {}).items()}
-    fit = with_coords(exact, posterior).assign_attrs(
-        attrs or {}, method=method, **record(specification, posterior)
-    )
-    datasets = {"posterior": posterior, FIT: fit, STATISTICS: stack_statistics([stats])}
-    if selected is not None:
-        datasets[SELECTION] = draws_dataset({"beta": selected.astype("int8")}, dims, coords)
-    if sample_stats:
-        datasets["sample_stats"] = draws_dataset(sample_stats)
-    if y is not None:
-        datasets["observed_data"] = xr.Dataset({"y": ("obs", y.copy())}, {"obs": np.arange(len(y))})
-    X = given.get("X")
-    if not isinstance(X, np.ndarray) or (family.quadratic and X.size > MOST_KEPT):
-        given.pop("X", None)
-    if given:
-        variables = {k: (("obs", "column")[: v.ndim], v.copy()) for k, v in given.items()}
-        datasets["constant_data"] = xr.Dataset(variables)
-    if log_likelihood is not None:
-        datasets["log_likelihood"] = draws_dataset({"y": log_likelihood}, {"y": ("obs",)})
-    return Groups(datasets).pack()
-
-
-def write_references(references: Sequence[Reference]) -> xr.Dataset:
-    def stack(field: str) -> np.ndarray:
-        parts = [getattr(reference, field) for reference in references]
-        height = max(map(len, parts))
-        return np.array(
-            [np.pad(a, [(0, height - len(a)), (0, 0)]) if len(a) < height else a for a in parts]
-        )
-
-    variables = {
-        "centre": (("block", "entry"), stack("centre")),
-        "df": (("block", "entry"), stack("df")),
-        "root": (("block", "root_row", "entry"), stack("root")),
-    }
-    if any(reference.model_root is not reference.root for reference in references):
-        variables["model_root"] = ("block", "model_row", "entry"), stack("model_root")
-    if any(len(reference.aliases) for reference in references):
-        variables["aliases"] = ("block", "alias", "entry"), stack("aliases")
-    return xr.Dataset(variables, attrs={"kind": references[0].kind})
-
-
-def write_rows(regressions: Sequence[Regression]) -> xr.Dataset:
-    """What an exact divergence needs, so that it can be computed again without X."""
-    variables: dict[str, Any] = {}
-    for k, regression in enumerate(regressions):
-        rows = regression.rows
-        assert rows is not None
-        X = rows.X.toarray() if hasattr(rows.X, "toarray") else rows.X
-        arrays = {
-            "X": X,
-            "free": rows.free,
-            "y": rows.y,
-            "offset": rows.offset,
-            "weights": rows.counts,
-        }
-        arrays |= {f"data_{role}": values for role, values in rows.data.items()}
-        for role, parameter in regression.parameters.items():
-            arrays |= {
-                f"{role}_draws": parameter.draws,
-                f"{role}_design": parameter.design,
-                f"{role}_offset": parameter.offset,
-            }
-        for name, values in arrays.items():
-            if values is not None and np.size(values):
-                leading = (
-                    list(SAMPLE_DIMS)
-                    if name.endswith("_draws")
-                    else [f"{name}_{k}_row"][: np.ndim(values)]
-                )
-                dims = leading + [f"{name}_{k}_column"] * (np.ndim(values) == 2)
-                shape = (
-                    (regression.chains, -1, values.shape[1])
-                    if name.endswith("_draws")
-                    else np.shape(values)
-                )
-                variables[f"{name}_{k}"] = dims, np.array(values).reshape(shape)
-    return xr.Dataset(variables)
 
 
 class Result:
@@ -383,47 +251,11 @@ class Result:
     @cached_property
     def references(self) -> list[Reference]:
         """One for each coefficient vector; none where the data or the likelihood were unknown."""
-        if REFERENCE not in self.groups:
-            return []
-        stored, kind = self.groups[REFERENCE].variables, self.groups[REFERENCE].attrs["kind"]
-        centre, root, df = (stored[name].values for name in ("centre", "root", "df"))
-        model_root = stored["model_root"].values if "model_root" in stored else root
-        aliases = stored["aliases"].values if "aliases" in stored else root[:, :0]
-        return [Reference(kind, *parts) for parts in zip(centre, root, model_root, df, aliases)]
+        return read_references(self.groups[REFERENCE]) if REFERENCE in self.groups else []
 
     def with_rows(self, regression: Regression, block: int) -> Regression:
-        """The regression with the rows that `write_rows` kept of it."""
-        stored, count, family = self.group(ROWS).variables, len(regression.beta), regression.family
-        assert family is not None
-
-        def get(name: str, default: Any = None) -> Any:
-            return stored[f"{name}_{block}"].values if f"{name}_{block}" in stored else default
-
-        X, weights, offset = get("X"), get("weights"), get("offset")
-        data = {
-            role: get(f"data_{role}") for role in family.data if get(f"data_{role}") is not None
-        }
-        rows = Rows(
-            X,
-            get("free", X[:, :0]),
-            len(weights),
-            get("y"),
-            offset if offset.ndim else 0.0,
-            weights,
-            data,
-        )
-        parameters = {
-            role: Parameter(
-                link,
-                get(f"{role}_draws", np.empty((count, 0))).reshape(count, -1)
-                if f"{role}_draws_{block}" in stored
-                else np.empty((count, 0)),
-                get(f"{role}_design", np.empty((1, 0))),
-                get(f"{role}_offset"),
-            )
-            for role, link in family.parameters.items()
-        }
-        return replace(regression, rows=rows, parameters=parameters)
+        """The regression with the rows that the result kept of it."""
+        return read_rows(self.group(ROWS), regression, block)
 
 
 def _in_saved_order(dataset: xr.Dataset, name: str, dims: dict[str, list[str]]) -> xr.Dataset:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .coordinates import Coordinates
-from .design.moments import stack_statistics, unstack_statistics
-from .design.scaling import Options
-from .design.statistics import SufficientStats
-from .reference import Reference
-from .reference.linear import least_squares
-from .reference.wide import double_selection, sparse_pilot
-from .regression import Regression
-from .traces.containers import Groups
-from .traces.layout import coordinate, own_dims
+from ..coordinates import Coordinates
+from ..design.moments import stack_statistics, unstack_statistics
+from ..design.scaling import Options
+from ..design.statistics import SufficientStats
+from ..reference import Reference
+from ..reference.linear import least_squares
+from ..reference.wide import double_selection, sparse_pilot
+from ..regression import Regression
+from ..traces.containers import Groups
+from ..traces.layout import coordinate, own_dims
 
 
 def migrate(groups: Groups, name: str) -> tuple[Groups, list[Reference]]:
