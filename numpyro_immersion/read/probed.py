@@ -208,9 +208,8 @@ class _Reader:
             elif kind == "fixed" and (is_small or not self.program.is_pooled(name)):
                 free.append(name)
             elif kind in ("fixed", "scaled") and probe.size(name) > 1:
-                effects += [name] * (
-                    ANCHOR + name in probe.anchors or (probe.values[name] < 0).any()
-                )
+                if ANCHOR + name in probe.anchors or (probe.values[name] < 0).any():
+                    effects.append(name)
         return free, effects
 
     def _acts_as_random(self, name: str, designs: Arrays, X: np.ndarray) -> bool:
