@@ -1,11 +1,11 @@
 """How few terms will do: a forward search, validated by leaving rows out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from ..design.labels import row_labels
@@ -13,34 +13,31 @@ from ..design.limits import check_entries
 from ..design.statistics import fold_labels
 from ..design.tables import TableLike
 from ..errors import caution, listing
-from ..families import Law
-from ..immersion.evidence import Evidence, gather_evidence
-from ..immersion.forward import Searches
-from ..immersion.loss import values
-from ..immersion.projection import widening
 from ..immersion.settings import Settings
 from ..immersion.structure import read_structure
 from ..models.refitting import own_sampler, with_draws
 from ..penalties import PrunedLasso
 from ..read import Reading, Request, read
-from ..regression import Regression, Rows
-from ..threads import batches, blas_for, map_on_cores
+from ..threads import blas_for
 from ..traces.containers import Trace
 from ..traces.elpd import largest_good_k, smoothed_weights
-from ..traces.layout import by_draw, spread_draws
+from ..traces.layout import draw_count
+from .nested import Nested, Path
 from .table import Table
 
-# With more rows than this, several share a search, which then leaves them all out.
-MOST_SEARCHES, MOST_EXACT_SEARCHES = 1000, 200
-MOST_REFITS, USUAL_SIZE = 10, 20
-SEARCH_ENTRIES, SCORE_ENTRIES = 2**23, 2**16
+Refit = Callable[[np.ndarray], Trace]
+MOST_REFITS = 10
+# Few rows are cheap to score, and their importance weights need the most draws.
+USUAL_ENTRIES, USUAL_DRAWS = 2**19, (1000, 4000)
+REMEDY = "Pass refit= to score them, with folds= for K-fold cross-validation."
 
 
-class _Path(NamedTuple):
-    """The search on all of a fit's rows."""
+class _Scores(NamedTuple):
+    """Each row's log predictive density when it is left out; NaN until it has been scored."""
 
-    terms: list[int]
-    widening: list[np.ndarray]  # of the dispersion, for each size and draw
+    dense: np.ndarray
+    by_size: np.ndarray  # (sizes, rows)
+    orders: np.ndarray  # (rows, steps): the terms of the search without that row, or -1
 
 
 def submodels(
@@ -52,9 +49,9 @@ def submodels(
     groups: Any = None,
     heredity: bool = True,
     validate: bool = True,
-    refit: Callable[[np.ndarray], Trace] | None = None,
+    refit: Refit | None = None,
     folds: int | TableLike = None,
-    draws: int = 1000,
+    draws: int | None = None,
     seed: int | None = 0,
     **arguments: Any,
 ) -> pd.DataFrame:
@@ -69,7 +66,8 @@ def submodels(
     trace, X, arguments
         The dense trace, with whatever `immerse` would need to read it, such as `model=`.
     max_size
-        The most terms to add. By default 20, or twice as many as are clearly needed if that is more.
+        The most terms to add. By default 20, or twice as many as are clearly needed if that is
+        more. With more predictors than rows, it is at most half the number of rows.
     keep, groups, heredity
         As in `immerse`. Size 0 has the terms in `keep`.
     validate
@@ -81,7 +79,8 @@ def submodels(
     folds, seed
         For K-fold cross-validation of all rows by `refit`: the number of folds, or each row's.
     draws
-        The most draws that are scored.
+        The most draws that are scored. By default 4,000 for up to 130 rows, and fewer for more
+        rows, down to 1,000.
 
     Returns
     -------
@@ -92,7 +91,12 @@ def submodels(
         - `elpd`: the expected log predictive density, summed over the rows
         - `elpd_diff`, `se_diff`: its difference from the dense model's, and the standard error
         - `stability`: the share of the repeated searches that have this term by this size
-        - `suggested`: true for the smallest size within one standard error of the dense model
+        - `suggested`: true for the smallest size that is within one standard error of the dense
+          model, and within two of the best submodel
+
+    See Also
+    --------
+    plot_submodels, discoveries
 
     References
     ----------
@@ -105,312 +109,166 @@ def submodels(
     >>> list(table["term"][1:3])
     ['bmi', 'ltg']
     """
-    for name, value, least in (
-        ("max_size", 0 if max_size is None else max_size, 0),
-        ("draws", draws, 100),
-    ):
-        if not isinstance(value, int | np.integer) or value < least:
+    for name, value, least in ("max_size", max_size, 0), ("draws", draws, 100):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
-    reading = read(trace, Request(X, **arguments))
-    regression, rows, model = reading.regressions[0], reading.regressions[0].rows, reading.model
-    if len(reading.regressions) > 1:
-        raise ValueError("The trace has several coefficient vectors. Search one of them at a time.")
-    if model is None or rows is None or not regression.has_response:
-        raise ValueError(
-            "Scoring needs y, the rows of X and the likelihood. Pass X, or the fitted model as model=."
-        )
-    settings = Settings(PrunedLasso(), read_structure(reading, keep, groups, None, heredity))
-    refit, own = (
-        refit or own_sampler(reading),
-        np.arange(rows.n) if rows.positions is None else rows.positions[0],
-    )
+    reading = _read(trace, X, arguments)
+    refit = refit or own_sampler(reading)
     if folds is not None and refit is None:
         raise ValueError("K-fold cross-validation fits the model again. Pass refit=.")
-    total = rows.n if rows.positions is None else rows.positions[1]
-    some = spread_draws(reading.posterior, draws)
-    check_entries(len(some), rows.X.shape[0], "rows")
+    settings = Settings(PrunedLasso(), read_structure(reading, keep, groups, None, heredity))
+    rows = reading.regressions[0].rows
+    assert rows is not None
+    positions, total = rows.positions or (np.arange(rows.n), rows.n)
+    draws = draws or int(np.clip(USUAL_ENTRIES // rows.n, *USUAL_DRAWS))
+    check_entries(min(draws, draw_count(reading.posterior)), rows.X.shape[0], "rows")
 
-    with blas_for(regression.beta.shape[1]):
-        evidence = _evidence(reading, regression, settings)
-        path = _search(regression, evidence, some, max_size)
-        law = _law(reading, some, own)
-        log_likelihood = law.log_likelihood()
-        is_flat = evidence.loss.coordinates.scaling.wide and own_sampler(reading) is not None
-        if folds is None and not is_flat:
-            log_weights, pareto_k = smoothed_weights(log_likelihood)
-            refitted = np.flatnonzero(~(pareto_k <= largest_good_k(len(some))))
-            labels = np.arange(len(refitted)) % MOST_REFITS
+    with blas_for(len(settings.structure.factors)):
+        fit = Nested(reading, settings, draws)
+        path = fit.search(max_size)
+        scores = _Scores(
+            np.full(rows.n, np.nan),
+            np.full((len(path.terms) + 1, rows.n), np.nan),
+            np.full((rows.n, len(path.terms)), -1),
+        )
+        if folds is None:
+            _score_by_weights(scores, fit, path, validate)
+        left = np.flatnonzero(np.isnan(scores.dense))
+        if len(left) == rows.n and refit is None:
+            raise ValueError(f"Importance sampling is unreliable for most of the rows. {REMEDY}")
+        if len(left) < rows.n:
+            labels = np.arange(len(left)) % MOST_REFITS
+            scheme = "leave-one-out cross-validation"
         else:
-            log_weights, refitted = np.zeros(log_likelihood.shape), np.arange(rows.n)
-            labels = fold_labels(
-                MOST_REFITS if folds is None else folds, total, seed, row_labels(X)
-            )[own]
-        scores, dense = np.full((len(path.terms) + 1, rows.n), np.nan), np.full(rows.n, np.nan)
-        orders = np.full((rows.n, len(path.terms)), -1)
-        if (weighted := np.setdiff1d(np.arange(rows.n), refitted)).size:
-            weights = softmax(log_weights[:, weighted], axis=0)
-            dense[weighted] = logsumexp(log_likelihood[:, weighted], axis=0, b=weights)
-            scores[:, weighted], orders[weighted] = _score(
-                regression,
-                evidence,
-                path,
-                some,
-                rows.take(weighted),
-                law.take(weighted),
-                weights,
-                validate,
-            )
-        for label in np.unique(labels) if refit else []:
-            tested = refitted[labels == label]
-            mask = ~np.isin(np.arange(total), own[tested])
-            again = with_draws(reading, refit(mask))  # type: ignore[misc]
-            training, kept = (
-                again.regressions[0].take(np.flatnonzero(mask[own])),
-                spread_draws(again.posterior, draws),
-            )
-            fitted, new = _evidence(again, training, settings), _law(again, kept, own[tested])
-            weights = np.full((len(kept), len(tested)), 1 / len(kept))
-            dense[tested] = logsumexp(new.log_likelihood(), axis=0, b=weights)
-            other = _search(training, fitted, kept, len(path.terms))
-            scores[:, tested] = _score(
-                training, fitted, other, kept, rows.take(tested), new, weights, False
-            )[0]
-            orders[tested] = _translate(other.terms, fitted, evidence, len(path.terms))
-    names = _term_names(reading, evidence)
-    return _tabulate(
-        [names[term] for term in path.terms],
-        path,
-        scores,
-        dense,
-        orders if validate else None,
-        own,
-        is_flat,
-    )
+            folds = min(MOST_REFITS, total) if folds is None else folds
+            labels = fold_labels(folds, total, seed, row_labels(X))[positions]
+            scheme = f"{len(np.unique(labels))}-fold cross-validation"
+        if refit is not None:
+            for label in np.unique(labels):
+                tested = left[labels == label]
+                mask = ~np.isin(np.arange(total), positions[tested])
+                again = with_draws(reading, refit(mask))
+                other = Nested(again, settings, draws, np.flatnonzero(mask[positions]))
+                _score_by_refit(scores, fit, other, tested, None if validate else path)
 
-
-def _evidence(reading: Reading, regression: Regression, settings: Settings) -> Evidence:
-    followers = by_draw(reading.posterior, [])
-    return gather_evidence(regression, settings, None, followers, calibrate=False)
-
-
-def _law(reading: Reading, draws: np.ndarray, rows: np.ndarray) -> Law:
-    assert reading.model is not None and reading.regressions[0].rows is not None
-    law = reading.model.law(reading.posterior, draws).take(rows)
-    own = reading.regressions[0].rows
-    return (
-        law
-        if law.y is not None
-        else law.with_response(
-            own.y[rows if own.positions is None else np.searchsorted(own.positions[0], rows)]
+    table = _tabulate(_term_names(fit, path), path, scores, validate)
+    how = "which repeats the search" if validate else "of one search, which flatters small sizes"
+    table.attrs["caption"] += f"\nScored by {scheme}, {how}."
+    if refit is not None and 0 < len(left) < rows.n:
+        table.attrs["caption"] += f" Refits scored {len(left)} of the {rows.n} rows."
+    table.attrs["unscored_rows"] = unscored = positions[np.isnan(scores.dense)].tolist()
+    if unscored:
+        note = (
+            f"The scores leave out {len(unscored)} of the {rows.n} rows, whose importance weights "
+            f"are unreliable: those at the positions {listing(unscored)}. {REMEDY}"
         )
-    )  # type: ignore[index]
+        table.attrs["caption"] += f"\n{note}"
+        caution(note)
+    return table
 
 
-def _points(regression: Regression, evidence: Evidence, draws: np.ndarray) -> np.ndarray:
-    coordinates = evidence.loss.coordinates
-    return coordinates.inward(regression.beta[draws], coordinates.regression.free[draws])
-
-
-def _search(
-    regression: Regression, evidence: Evidence, draws: np.ndarray, max_size: int | None
-) -> _Path:
-    loss, dense = evidence.loss, _points(regression, evidence, draws)
-    search, size, scaling = (
-        Searches(loss, loss.mean[None]),
-        loss.coordinates.size,
-        loss.coordinates.scaling,
-    )
-    most = min(
-        search.open_terms,
-        scaling.n // 2 if scaling.wide else size,
-        size if max_size is None else max_size,
-    )
-    needs_noise = bool(regression.family and regression.family.dispersion)
-    problem = loss.problem(dense, 0.0, draws) if needs_noise else None
-    path, needed, before = _Path([], []), 0, np.inf
-    while True:
-        moved = (dense[:, :size] - loss.mean[:size]) @ search.images[0].T @ search.basis[0]
-        points = search.points + np.hstack([moved, dense[:, size:] - loss.mean[size:]])
-        factor = np.ones(len(draws))
-        if problem is not None:
-            beta, beside = scaling.outward(points[:, :size]), (points - dense)[:, size:]
-            factor = widening(regression, evidence, draws, beta, beside, values(problem, points))
-        path.widening.append(factor[:, None])
-        lost = values(search.problem, search.points)[0] / (loss.noise or 1) ** 2
-        needed, before = len(path.terms) if before - lost > 2 * np.log(size) else needed, lost
-        if len(path.terms) >= min(most, max(USUAL_SIZE, 2 * needed) if max_size is None else most):
-            return path
-        path.terms.append(int(search.step()[0]))
-
-
-def _score(
-    regression: Regression,
-    evidence: Evidence,
-    path: _Path,
-    draws: np.ndarray,
-    rows: Rows,
-    law: Law,
-    weights: np.ndarray,
-    validate: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's log predictive density at each size, and the terms of its own search."""
-    loss, dense = evidence.loss, _points(regression, evidence, draws)
-    size, coordinates = loss.coordinates.size, loss.coordinates
-    assert evidence.follow is not None
-    others = sparse.hstack(
-        [sparse.csr_array(rows.free), *(effect.design for effect in rows.effects)], "csr"
-    )
-    # How the linear predictor changes with the coefficients, once all else has followed them.
-    followed = rows.X + others[:, : evidence.follow.shape[1]] @ evidence.follow.T
-    design = coordinates.scaling.columns_inward(np.asarray(followed)).reshape(
-        rows.columns, rows.n, size
-    )
-    free = rows.free.reshape(rows.columns, rows.n, -1)
-    count = min(rows.n, MOST_EXACT_SEARCHES if loss.is_exact else MOST_SEARCHES) if validate else 1
-    owner, targets = np.arange(rows.n) % count, np.tile(loss.mean, (count, 1))
-    if validate:
-        np.add.at(targets, owner, weights.T @ dense - dense.mean(axis=0))
-    scores, orders = (
-        np.empty((len(path.widening), rows.n)),
-        np.empty((rows.n, len(path.terms)), int),
-    )
-    deviations, log_weights = dense[:, :size] - loss.mean[:size], np.log(weights.clip(min=1e-300))
-    for part in batches(count, SEARCH_ENTRIES // (size * max(len(path.terms), 16))):
-        search, tested = (
-            Searches(loss, targets[part]),
-            np.flatnonzero((owner >= part.start) & (owner < part.stop)),
-        )
-        own, x, slopes, seen = owner[tested] - part.start, design[:, tested], -design[:, tested], 0
-        runs = [
-            (run, law.take(tested[run]), log_weights[:, tested[run]])
-            for run in batches(len(tested), SCORE_ENTRIES // len(draws))
-        ]
-        for step, factor in enumerate(path.widening):
-            if step:
-                orders[tested, step - 1] = search.step()[own] if search.open_terms else -1
-            for vector, image in zip(
-                *(a[:, seen:].swapaxes(0, 1) for a in (search.basis, search.images))
-            ):
-                slopes += (x * vector[own]).sum(axis=-1, keepdims=True) * image[own]
-            change, seen = (search.points - targets[part])[own], search.rank
-            shift = (x * change[:, :size]).sum(axis=-1) - (
-                slopes * (targets[part] - loss.mean)[own, :size]
-            ).sum(axis=-1)
-            if loss.is_exact:
-                shift += (free[:, tested] * coordinates.free_change(change[:, size:])).sum(axis=-1)
-            scores[step, tested] = np.concatenate(
-                list(_densities(runs, deviations, slopes, shift, factor))
-            )
-    return scores, orders
-
-
-def _densities(
-    runs: list[tuple[slice, Law, np.ndarray]],
-    deviations: np.ndarray,
-    slopes: np.ndarray,
-    shift: np.ndarray,
-    factor: np.ndarray,
-) -> Iterator[np.ndarray]:
-    """A submodel's linear predictor is the dense one, plus a shift, plus slopes times the draw."""
-
-    def density(item: tuple[slice, Law, np.ndarray]) -> np.ndarray:
-        run, law, log_weights = item
-        eta = deviations @ slopes[:, run].mT + shift[:, None, run] + law.eta
-        terms = law._replace(eta=eta).widened(factor).log_likelihood() + log_weights
-        top = terms.max(axis=0)
-        return top + np.log(np.exp(terms - top).sum(axis=0))
-
-    yield from map_on_cores(density, runs)
-
-
-def _term_names(reading: Reading, evidence: Evidence) -> list[str]:
-    """Terms that enter together are joined by a plus sign."""
-    scaling, membership = evidence.loss.coordinates.scaling, evidence.loss.geometry.membership
-    terms = np.array(reading.specification.terms, object)
-    if (
-        reading.specification.layout.block_dim is None
-        and len(set(terms)) < len(terms)
-        and evidence.loss.geometry.groups is None
-    ):
-        terms = np.array(reading.specification.coding.names, object)
-    return [
-        " + ".join(dict.fromkeys(terms[scaling.support(membership == term)]))
-        for term in range(membership.max() + 1)
-    ]
-
-
-def _translate(terms: list[int], source: Evidence, target: Evidence, length: int) -> np.ndarray:
-    """Terms of a fit to fewer rows, where some columns may be constant, as those of the whole."""
-    first, second = (evidence.loss for evidence in (source, target))
-    columns = [
-        first.coordinates.scaling.support(first.geometry.membership == term) for term in terms
-    ]
-    found = [
-        second.geometry.membership[second.coordinates.scaling.by_slot(own).argmax()]
-        for own in columns
-    ]
-    return np.array(found + [-1] * (length - len(found)))
-
-
-def _tabulate(
-    names: list[str],
-    path: _Path,
-    scores: np.ndarray,
-    dense: np.ndarray,
-    orders: np.ndarray | None,
-    rows: np.ndarray,
-    is_flat: bool,
-) -> pd.DataFrame:
-    scored = ~np.isnan(dense)
-    remedy = "Pass refit= to score them, with folds= for K-fold cross-validation."
-    if scored.mean() < 0.5:
+def _read(trace: Trace, X: TableLike, arguments: dict[str, Any]) -> Reading:
+    if unknown := [name for name in arguments if name not in Request.__dataclass_fields__]:
+        raise TypeError(f"submodels takes no argument {listing(unknown)}.")
+    reading = read(trace, Request(X, **arguments))
+    if len(reading.regressions) > 1:
+        raise ValueError("The trace has several coefficient vectors. Search one of them at a time.")
+    regression = reading.regressions[0]
+    if reading.model is None or regression.rows is None or regression.rows.y is None:
+        reason = reading.specification.draws_alone
+        but = f", but {reason}" if reason else ""
         raise ValueError(
-            f"Importance sampling is unreliable for {(~scored).sum()} of the {len(rows)} rows. {remedy}"
+            f"Scoring needs y, the rows of X and the likelihood{but}. Pass X and y, or the fitted "
+            "model as model=."
         )
-    scores, dense, baseline = scores[:, scored], dense[scored], "the dense model"
-    if is_flat:
-        # With more predictors than rows, dense draws predict new rows from their prior alone.
-        dense, baseline = scores[scores.sum(axis=1).argmax()], "the best submodel"
-    differences = scores - dense
-    gaps, errors = (
-        differences.sum(axis=1),
-        np.sqrt(differences.shape[1] * differences.var(axis=1, ddof=1)),
+    return reading
+
+
+def _score_by_weights(scores: _Scores, fit: Nested, path: Path, validate: bool) -> None:
+    """Score the rows whose importance weights are reliable.
+
+    If most are not, as with more predictors than rows, the others pass only by chance.
+    """
+    log_likelihood = fit.law.log_likelihood()
+    log_weights, pareto_k = smoothed_weights(log_likelihood)
+    tested = np.flatnonzero(pareto_k <= largest_good_k(len(fit.draws)))
+    if len(tested) < len(pareto_k) / 2:
+        return
+    weights = softmax(log_weights[:, tested], axis=0)
+    scores.dense[tested] = logsumexp(log_likelihood[:, tested], axis=0, b=weights)
+    scores.by_size[:, tested], scores.orders[tested] = fit.score(path, tested, weights, validate)
+
+
+def _score_by_refit(
+    scores: _Scores, whole: Nested, fit: Nested, tested: np.ndarray, fixed: Path | None
+) -> None:
+    """Score rows by a fit that never saw them, with its own search or along a `fixed` path."""
+    steps = scores.orders.shape[1]
+    order = None if fixed is None else [fit.term_of(whole.columns(term)) for term in fixed.terms]
+    path = fit.search(steps, order)
+    by_size = fit.score(path, tested, None, validate=False)[0]
+    # With fewer rows some columns can be constant, and the search then ends sooner.
+    scores.by_size[:, tested] = by_size[np.arange(steps + 1).clip(max=len(path.terms))]
+    scores.orders[tested, : len(path.terms)] = [whole.term_of(fit.columns(t)) for t in path.terms]
+    log_likelihood = fit.law.take(tested).log_likelihood()
+    scores.dense[tested] = logsumexp(log_likelihood, axis=0, b=1 / len(fit.draws))
+
+
+def _term_names(fit: Nested, path: Path) -> list[str]:
+    """Terms that enter together are joined by a plus sign. Part of a term is named by column."""
+    specification = fit.reading.specification
+    terms, columns = (
+        np.array(a, object) for a in (specification.terms, specification.coding.names)
     )
+    widths, names = Counter(terms[~fit.coordinates.scaling.constant]), []
+    for own in map(fit.columns, path.terms):
+        counts = Counter(terms[own])
+        parts = (t if counts[t] == widths[t] else c for t, c in zip(terms[own], columns[own]))
+        names.append(" + ".join(dict.fromkeys(parts)))
+    return names
+
+
+def _gaps(by_size: np.ndarray, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each size's elpd less the baseline's, and the standard error of that."""
+    differences = by_size - baseline
+    return differences.sum(axis=1), np.sqrt(len(baseline) * differences.var(axis=1, ddof=1))
+
+
+def _suggest(by_size: np.ndarray, dense: np.ndarray) -> tuple[int, str]:
+    """A dense model that overfits is too easy to match, so the best submodel sets a bar too.
+
+    That one was picked for its score, so only a gap of two standard errors counts against a size.
+    """
+    best, (gaps, errors) = int(by_size.sum(axis=1).argmax()), _gaps(by_size, dense)
     # A submodel with every term is the dense model, but for rounding.
-    close = gaps + errors >= -1e-6 * abs(dense.sum())
-    suggested = int(close.argmax()) if close.any() else len(gaps) - 1
-    stability = [np.nan] * len(gaps)
-    if orders is not None:
-        stability[1:] = [
-            (orders[scored, : k + 1] == term).any(axis=1).mean()
-            for k, term in enumerate(path.terms)
-        ]
+    matches = gaps + errors >= -1e-6 * abs(dense).sum()
+    yardstick = f"within one standard error of the dense model, whose elpd is {dense.sum():.1f}"
+    if not matches.any():
+        return best, f"No size is {yardstick}. Size {best} scores best; raise max_size for more."
+    gaps, errors = _gaps(by_size, by_size[best])
+    enough = matches & (gaps + 2 * errors >= 0)
+    size = int(enough.argmax()) if enough.any() else int(matches.argmax())
+    if size != matches.argmax():
+        yardstick += f", and within two of size {best}, which scores best"
+    return size, f"Size {size} is the smallest that is {yardstick}."
+
+
+def _tabulate(names: list[str], path: Path, scores: _Scores, validate: bool) -> pd.DataFrame:
+    scored = ~np.isnan(scores.dense)
+    by_size, dense, orders = scores.by_size[:, scored], scores.dense[scored], scores.orders[scored]
+    gaps, errors = _gaps(by_size, dense)
+    suggested, caption = _suggest(by_size, dense)
+    stability = np.full(len(gaps), np.nan)
+    for size, term in enumerate(path.terms if validate else [], 1):
+        stability[size] = (orders[:, :size] == term).any(axis=1).mean()
     columns = {
         "term": pd.Series([None, *names], dtype=object),
-        "elpd": scores.sum(axis=1),
+        "elpd": by_size.sum(axis=1),
         "elpd_diff": gaps,
         "se_diff": errors,
         "stability": stability,
         "suggested": np.arange(len(gaps)) == suggested,
     }
     table = Table(columns).rename_axis("size")
-    lines = [
-        f"Size {suggested} is the smallest within one standard error of {baseline}, whose elpd is {dense.sum():.1f}."
-        if close.any()
-        else f"No size is within one standard error of {baseline}, whose elpd is {dense.sum():.1f}. Raise max_size.",
-        "The search is validated."
-        if orders is not None
-        else "The search is not validated, so small sizes are flattered.",
-    ]
-    if not scored.all():
-        lines.append(
-            f"The scores leave out {(~scored).sum()} rows whose importance weights are unreliable, at the positions {listing(rows[~scored])}. {remedy}"
-        )
-        caution(lines[-1])
-    table.attrs = {
-        "dense_elpd": float(dense.sum()),
-        "baseline": baseline,
-        "unscored_rows": rows[~scored].tolist(),
-        "caption": "\n".join(lines),
-    }
+    table.attrs = {"dense_elpd": float(dense.sum()), "caption": caption}
     return table
