@@ -1,5 +1,6 @@
 """Fit the horseshoe, the regularised horseshoe and the Bayesian lasso."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,16 @@ from scipy.special import logsumexp
 from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats
 from ..design.tables import TableLike
-from ..errors import ConvergenceError, caution
+from ..errors import ConvergenceError, ImmersionWarning, caution
 from ..families import GAUSSIAN, as_family
 from ..models.exact import check_draws
-from ..models.glm import read_family, read_rows
+from ..models.glm import read_family, read_rows, standard_posterior
 from ..result import fitted_trace
 from ..traces.containers import Trace
 from ..traces.diagnostics import diagnose
-from .chains import Rows, Sampler, Samples, gibbs_chain, glm_chain, nuts_chain, run_chains
+from .chains import Sampler, Samples, gibbs_chain, nuts_chain, run_chains
 from .collapsed import Basis, reduce_rows
+from .generalised import generalised_chain
 from .models import horseshoe_prior, laplace_prior, regularised_prior
 from .priors import Laplace, Prior
 from .regression import Data, Seed, check_regression, in_user_units, read_data
@@ -24,8 +26,13 @@ from .regression import Data, Seed, check_regression, in_user_units, read_data
 # Each sampler, and its default length of warm-up.
 SAMPLERS: dict[str, tuple[Sampler, int]] = {"gibbs": (gibbs_chain, 250), "nuts": (nuts_chain, 1000)}
 WORST_R_HAT, LEAST_ESS = 1.05, 100
-# Every sweep factorises a square matrix of side min(n, p).
 MAX_SIDE = 4000
+# The sd of the normal prior whose posterior gives a logistic or count model's chains their start.
+PILOT_SCALE = 1.0
+
+
+class MixingWarning(ImmersionWarning):
+    """The draws are too few, or too dependent, for their quantiles to be relied on."""
 
 
 class Run(NamedTuple):
@@ -66,13 +73,13 @@ def horseshoe(
     sampler
         "gibbs" or "nuts".
     intercept
-        Whether there is one; its prior is flat.
+        Whether there is one. Its prior is flat, or that of `glm_model` in the other families.
     standardize
         Whether the prior is for columns scaled to unit variance. Results are always in the units of
         X.
     family
-        "gaussian", "bernoulli", "poisson" or "negative_binomial". The last three are sampled by
-        NUTS, with the priors of a Gaussian model whose sigma is that of one row's score.
+        "gaussian", "bernoulli", "poisson" or "negative_binomial". In the last three, the prior is
+        that of a Gaussian model with sigma = 1.
     global_scale
         The width of the half-Cauchy prior on `tau`. To expect s coefficients that matter, use s /
         ((p - s) sqrt(n)).
@@ -80,7 +87,17 @@ def horseshoe(
     Returns
     -------
     trace
-        A trace with `beta` along `feature`, `intercept`, `sigma` and `tau`.
+        A trace with `beta` along `feature`, `intercept`, `tau`, and any `sigma` or `alpha`.
+
+    References
+    ----------
+    Carvalho, Polson and Scott (2010), Biometrika 97, 465-480.
+
+    Examples
+    --------
+    >>> trace = ni.baselines.horseshoe(*ni.datasets.diabetes())
+    >>> bool(ni.summary(trace).loc["beta[bmi]", "lower"] > 0)
+    True
     """
     data = read_data(X, y)
     prior = horseshoe_prior(_shape(data), global_scale)
@@ -160,23 +177,19 @@ def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False)
     if as_family(run.family) != GAUSSIAN:
         if empirical:
             raise ValueError("rate='empirical' is for the Gaussian family. Leave rate out.")
-        return _fit_glm(name, prior, data, run._replace(sampler="nuts"))
-    sampler, warmup = _read_run(run, *_shape(data))
+        return _fit_glm(name, prior, data, run)
+    sampler, warmup = _read_run(run, data, min(_shape(data)))
     scaling = Scaling(data.stats, Options(bool(run.intercept), bool(run.standardize)))
     check_regression(scaling)
     basis, rng = Basis.canonical(scaling), np.random.default_rng(run.seed)
     reduced = reduce_rows(scaling, basis)
 
     def sample(prior: Prior) -> Samples:
-        samples = run_chains(sampler, reduced, prior, warmup, run.draws, rng.spawn(run.chains))
-        if not all(np.isfinite(values).all() for values in samples.values()):
-            raise ConvergenceError(
-                f"The {name} sampler overflowed. Check that the prior's settings are not extreme, "
-                "and that a few columns of X do not fit y almost perfectly."
-            )
-        return samples
+        generators = rng.spawn(run.chains)
+        return _finite(name, run_chains(sampler, reduced, prior, warmup, run.draws, generators))
 
-    samples, attrs = sample(prior), dict[str, Any](kernel=run.sampler, warmup=warmup)
+    samples = sample(prior)
+    attrs: dict[str, Any] = {"kernel": run.sampler, "warmup": warmup}
     if empirical and isinstance(prior, Laplace):
         _check_mixing(f"{name}'s search for its rate", {"rate": samples["rate"]}, [], None)
         attrs |= _most_likely_rate(prior, samples)
@@ -201,28 +214,23 @@ def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False)
 
 
 def _fit_glm(name: str, prior: Prior, data: Data, run: Run) -> Trace:
-    family, warmup = read_family(run.family), _read_run(run, *_shape(data))[1]
+    family = read_family(run.family)
+    warmup = _read_run(run, data, _shape(data)[1])[1]
     if data.table is None or not run.intercept:
         raise ValueError(f"The {family.name} family needs the rows of X and y, and an intercept.")
+    if "trials" in family.data:
+        raise ValueError("Give a binomial response one row for each trial, as 'bernoulli'.")
     y = read_rows(family, data.table.values, data.y, None, None)[1]
     scaling = Scaling(data.stats, Options(standardize=bool(run.standardize)))
-    X, mean = scaling.columns_inward(data.table.values - scaling.centre), y.mean()
-    # Piironen and Vehtari's stand-in for sigma.
-    sigma = (mean * (1 - mean) if family.name == "bernoulli" else mean) ** -0.5
+    X = scaling.columns_inward(data.table.values - scaling.centre)
+    pilot = standard_posterior(family, X, y, {}, PILOT_SCALE / X.std(axis=0))
+    sampler = nuts_chain if run.sampler == "nuts" else generalised_chain
     generators = np.random.default_rng(run.seed).spawn(run.chains)
-    samples = run_chains(glm_chain, Rows(family, X, y, sigma), prior, warmup, run.draws, generators)
-    diverging, beta = samples.pop("diverging"), scaling.outward(samples.pop("beta"))
-    samples = {
-        "beta": beta,
-        "intercept": samples.pop("intercept") - beta @ scaling.centre,
-    } | samples
-    attrs = {"kernel": "nuts", "warmup": warmup} | _check_mixing(
-        name,
-        samples,
-        data.stats.names,
-        diverging,
-        "Raise warmup, or try the regularised horseshoe.",
-    )
+    samples = _finite(name, run_chains(sampler, pilot, prior, warmup, run.draws, generators))
+    diverging = samples.pop("diverging", None)
+    samples["beta"] = scaling.outward(samples["beta"])
+    samples["intercept"] = samples["intercept"] - samples["beta"] @ scaling.centre
+    checks = _check_mixing(name, samples, data.stats.names, diverging)
     return fitted_trace(
         name,
         samples,
@@ -230,12 +238,23 @@ def _fit_glm(name: str, prior: Prior, data: Data, run: Run) -> Trace:
         family=family,
         y=y,
         constants={"X": data.table.values},
-        sample_stats={"diverging": diverging},
-        attrs=attrs,
+        sample_stats=None if diverging is None else {"diverging": diverging},
+        attrs={"kernel": run.sampler, "warmup": warmup} | checks,
     )
 
 
-def _read_run(run: Run, n: int, p: int) -> tuple[Sampler, int]:
+def _finite(name: str, samples: Samples) -> Samples:
+    if not all(np.isfinite(values).all() for values in samples.values()):
+        raise ConvergenceError(
+            f"The {name} sampler overflowed. Check that the prior's settings are not extreme, "
+            "and that a few columns of X do not fit y almost perfectly."
+        )
+    return samples
+
+
+def _read_run(run: Run, data: Data, side: int) -> tuple[Sampler, int]:
+    """`side` is that of the matrix which each sweep factorises."""
+    n, p = _shape(data)
     if run.sampler not in SAMPLERS:
         raise ValueError(f"sampler must be 'gibbs' or 'nuts'; got {run.sampler!r}.")
     sampler, default = SAMPLERS[run.sampler]
@@ -243,11 +262,11 @@ def _read_run(run: Run, n: int, p: int) -> tuple[Sampler, int]:
     if not isinstance(warmup, int | np.integer) or warmup < 0:
         raise ValueError(f"warmup must be a whole number of at least 0; got {warmup!r}.")
     check_draws(run.draws, run.chains, p)
-    if min(n, p) > MAX_SIDE:
+    if side > MAX_SIDE:
         raise ValueError(
             f"With {n:,} rows and {p:,} predictors each draw would factorise a matrix of side "
-            f"{min(n, p):,}, and the limit is {MAX_SIDE:,}. Screen the predictors, or use "
-            "sample_conjugate and immerse."
+            f"{side:,}, and the limit is {MAX_SIDE:,}. Screen the predictors, or use "
+            "immerse on a dense posterior."
         )
     return sampler, int(warmup)
 
@@ -277,7 +296,6 @@ def _check_mixing(
     samples: Samples,
     features: list[str],
     diverging: np.ndarray | None,
-    remedy: str = "Use sampler='gibbs', which cannot diverge.",
 ) -> dict[str, float]:
     labels = [
         label
@@ -288,14 +306,16 @@ def _check_mixing(
     if np.isnan(ess).any():
         caution(f"The {name} has too few draws to check that it converged. Raise draws.")
     elif r_hat.max() > WORST_R_HAT or ess.min() < LEAST_ESS:
-        caution(
+        warnings.warn(
             f"The {name} has not mixed well: R-hat reaches {r_hat.max():.3f} "
             f"({labels[r_hat.argmax()]}), and the effective sample size falls to {ess.min():.0f} "
-            f"({labels[ess.argmin()]}). Raise draws and warmup."
+            f"({labels[ess.argmin()]}). Raise draws and warmup.",
+            MixingWarning,
+            stacklevel=4,
         )
     if diverging is not None and diverging.any():
         caution(
             f"{diverging.sum()} of the {diverging.size} draws of the {name} diverged, so they may "
-            f"be biased. {remedy}"
+            "be biased. Use sampler='gibbs', which cannot diverge."
         )
     return {"max_r_hat": r_hat.max(), "min_ess_bulk": ess.min()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,18 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 
-from ..compilation import compiled, double_precision, padded, size_class
+from ..compilation import compiled, double_precision
 from ..families import Family
 from ..models.conjugate import NoisePrior
 from ..models.glm import LEVEL_SCALE, observe
+from ..models.hamiltonian import Posterior
 from ..solver import Array
 from ..threads import map_on_cores
 from . import gibbs
 from .collapsed import Reduced
 from .priors import Prior
 
-# Sweeps in one call to JAX. It is fixed, so that the number of draws compiles nothing.
-CHUNK = 50
-NUTS_ACCEPTANCE, GLM_ACCEPTANCE = 0.95, 0.99
+NUTS_ACCEPTANCE = 0.95
 LOCAL_SITES = ("local_scale", "innovation")
 
 Samples = dict[str, np.ndarray]
@@ -32,7 +31,7 @@ Sampler = Callable[[Any, Prior, int, int, np.random.Generator], Samples]
 
 def run_chains(
     sampler: Sampler,
-    data: "Reduced | Rows",
+    data: Reduced | Posterior,
     prior: Prior,
     warmup: int,
     draws: int,
@@ -52,17 +51,16 @@ def gibbs_chain(
     sweeps = compiled(_sweeps, shape=(data.columns.shape, jax.tree.structure(prior)))
     with double_precision():
         on_device, chain = jax.device_put((data, chain))
-        for iterations in np.arange(-(-(warmup + draws) // CHUNK) * CHUNK).reshape(-1, CHUNK):
+        for iterations in gibbs.chunks(warmup + draws):
             noise = gibbs.Noise(
-                rng.standard_normal((CHUNK, *normal_shape)),
-                rng.random((CHUNK, *uniform_shape)),
-                rng.standard_gamma(data.df / 2, CHUNK),
+                rng.standard_normal((gibbs.CHUNK, *normal_shape)),
+                rng.random((gibbs.CHUNK, *uniform_shape)),
+                rng.standard_gamma(data.df / 2, gibbs.CHUNK),
             )
             learning = gibbs.learning_rate(iterations, warmup)
             chain, sites = sweeps(on_device, prior, chain, noise, learning)
             parts.append({name: np.asarray(values) for name, values in sites.items()})
-    kept = slice(warmup, warmup + draws)
-    return {name: np.concatenate([part[name] for part in parts])[kept] for name in parts[0]}
+    return gibbs.kept_draws(parts, warmup, draws)
 
 
 def _sweeps(
@@ -76,73 +74,34 @@ def _sweeps(
 
 
 def nuts_chain(
-    data: Reduced, prior: Prior, warmup: int, draws: int, rng: np.random.Generator
+    data: Reduced | Posterior, prior: Prior, warmup: int, draws: int, rng: np.random.Generator
 ) -> Samples:
+    model: tuple = (_gaussian_model,)
+    arrays: tuple = (data,)
+    if isinstance(data, Posterior):
+        model, arrays = (_generalised_model, data.family), (data.design[:, :-1], data.y)
     with double_precision():
-        nuts = compiled(_nuts, warmup, draws, shape=data.columns.shape)
-        sites = nuts(data, prior, rng.integers(2**63))
+        shape = tuple(map(np.shape, jax.tree.leaves(arrays)))
+        nuts = compiled(_nuts, model, warmup, draws, shape=shape)
+        sites = nuts(rng.integers(2**63), prior, *arrays)
         return {name: np.asarray(a) for name, a in sites.items() if name not in LOCAL_SITES}
 
 
-def _nuts(warmup: int, draws: int, data: Reduced, prior: Prior, seed: Array) -> Samples:
-    def model() -> None:
-        sigma = numpyro.sample("sigma", NoisePrior())
-        residual = data.response - prior.declare(len(data.columns), sigma) @ data.columns
-        squares = data.leftover + residual @ residual
-        numpyro.factor("y", -data.df * jnp.log(sigma) - squares / (2 * sigma**2))
-
-    return _run_nuts(model, NUTS_ACCEPTANCE, warmup, draws, seed)
+def _gaussian_model(prior: Prior, data: Reduced) -> None:
+    sigma = numpyro.sample("sigma", NoisePrior())
+    residual = data.response - prior.declare(len(data.columns), sigma) @ data.columns
+    squares = data.leftover + residual @ residual
+    numpyro.factor("y", -data.df * jnp.log(sigma) - squares / (2 * sigma**2))
 
 
-class Rows(NamedTuple):
-    """A generalised linear model on centred columns. `sigma` scales the prior."""
-
-    family: Family
-    X: Array
-    y: Array
-    sigma: float
+def _generalised_model(family: Family, prior: Prior, X: Array, y: Array) -> None:
+    intercept = numpyro.sample("intercept", dist.Normal(0, LEVEL_SCALE))
+    observe(family, intercept + X @ prior.declare(X.shape[1], 1.0), y)
 
 
-def glm_chain(
-    data: Rows, prior: Prior, warmup: int, draws: int, rng: np.random.Generator
-) -> Samples:
-    # Rows of zeros pad the data, so that folds of nearly one size share a compilation.
-    n = size_class(len(data.y))
-    X, y, real = (
-        padded(data.X, (n, data.X.shape[1])),
-        padded(data.y, (n,)),
-        np.arange(n) < len(data.y),
-    )
-    with double_precision():
-        nuts = compiled(_glm_nuts, data.family, warmup, draws, shape=X.shape)
-        sites = nuts(X, y, real, data.sigma, prior, rng.integers(2**63))
-        return {name: np.asarray(a) for name, a in sites.items() if name not in LOCAL_SITES}
-
-
-def _glm_nuts(
-    family: Family,
-    warmup: int,
-    draws: int,
-    X: Array,
-    y: Array,
-    real: Array,
-    sigma: Array,
-    prior: Prior,
-    seed: Array,
-) -> Samples:
-    def model() -> None:
-        eta = numpyro.sample("intercept", dist.Normal(0, LEVEL_SCALE)) + X @ prior.declare(
-            X.shape[1], sigma
-        )
-        observe(family, eta, y, real=real)
-
-    return _run_nuts(model, GLM_ACCEPTANCE, warmup, draws, seed)
-
-
-def _run_nuts(
-    model: Callable[[], None], acceptance: float, warmup: int, draws: int, seed: Array
-) -> Samples:
-    kernel = NUTS(model, target_accept_prob=acceptance)
+def _nuts(model: tuple, warmup: int, draws: int, seed: Array, *arguments: Any) -> Samples:
+    """`model` is a function and its first arguments."""
+    kernel = NUTS(partial(*model, *arguments), target_accept_prob=NUTS_ACCEPTANCE)
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
     mcmc.run(jax.random.key(seed))
     return mcmc.get_samples() | {"diverging": mcmc.get_extra_fields()["diverging"]}

@@ -80,12 +80,12 @@ class Collapsed(NamedTuple):
 def collapse(data: Reduced, widths: Array) -> Collapsed:
     if data.gram is None:
         scaled = data.columns * widths[:, None]
-        lower = _cholesky(scaled.T @ scaled, 1.0)
-        whitened = _solve(lower, data.response)
+        lower = cholesky(scaled.T @ scaled, 1.0)
+        whitened = solve(lower, data.response)
         squares, volume = data.leftover + whitened @ whitened, jnp.log(lower.diagonal())
     else:
-        lower = _cholesky(data.gram, widths**-2)
-        whitened = _solve(lower, data.columns @ data.response)
+        lower = cholesky(data.gram, widths**-2)
+        whitened = solve(lower, data.columns @ data.response)
         squares = data.leftover + (data.response**2 - whitened**2).sum()
         volume = jnp.log(lower.diagonal() * widths)
     log_evidence = -volume.sum() - data.df / 2 * jnp.log(squares)
@@ -96,19 +96,19 @@ def draw_coefficients(data: Reduced, fit: Collapsed, sigma: Array, normals: Arra
     """beta given the widths and sigma, from p standard normals and then one for each row."""
     p = len(fit.widths)
     if data.gram is not None:
-        return _solve(fit.lower, fit.whitened + sigma * normals[:p], transpose=True)
+        return solve(fit.lower, fit.whitened + sigma * normals[:p], transpose=True)
     # Bhattacharya, Chakraborty & Mallick (2016): correct a draw from the prior, in O(n^2 p).
     prior = sigma * fit.widths * normals[:p]
-    gap = fit.whitened - _solve(fit.lower, prior @ data.columns + sigma * normals[p:])
-    return prior + fit.widths**2 * (data.columns @ _solve(fit.lower, gap, transpose=True))
+    gap = fit.whitened - solve(fit.lower, prior @ data.columns + sigma * normals[p:])
+    return prior + fit.widths**2 * (data.columns @ solve(fit.lower, gap, transpose=True))
 
 
-def _cholesky(matrix: Array, diagonal: Array) -> Array:
+def cholesky(matrix: Array, diagonal: Array) -> Array:
     shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + diagonal, matrix)
     return lax.linalg.cholesky(shifted, symmetrize_input=False)
 
 
-def _solve(lower: Array, vector: Array, transpose: bool = False) -> Array:
+def solve(lower: Array, vector: Array, transpose: bool = False) -> Array:
     return lax.linalg.triangular_solve(
         lower, vector[:, None], left_side=True, lower=True, transpose_a=transpose
     )[:, 0]

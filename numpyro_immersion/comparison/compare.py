@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from time import perf_counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,21 +18,25 @@ from ..families import as_family
 from ..models.exact import check_draws
 from ..penalties.base import Map
 from ..reports.credibility import check_coverage
+from .bayesian import MixingWarning
 from .fits import Fit, Scores, as_fit
 from .folds import Fold, split_rows
-from .methods import Custom, Immersion, Method, Task, method_named
+from .methods import Method, Named, Task, immersion
 from .tables import Comparison
 
 DEFAULT_METHODS = ("immersion", "horseshoe", "bayesian_lasso", "bootstrap_lasso", "least_squares")
 DEFAULT_GLM_METHODS = ("immersion", "horseshoe", "bayesian_lasso", "dense")
+# A fold needs only predictions, whose Monte Carlo errors average out over the folds.
+FOLD_SHARE, FOLD_DRAWS, FOLD_CHAINS = 1 / 4, 1000, 2
 
 
 @dataclass
 class _Entry:
     """One method's part of the comparison, as it is gathered."""
 
-    method: Method | None  # None for what was already fitted
+    refit: Method | None  # for the folds; None for what was already fitted
     fit: Fit
+    table: pd.DataFrame
     seconds: float
     scores: Scores
     messages: list[str]
@@ -71,14 +75,16 @@ def compare(
         there are rows enough, least squares.
     family
         "gaussian", "bernoulli", "poisson" or "negative_binomial". For the last three the default
-        methods are immersion, the horseshoe, the Bayesian lasso and the dense posterior.
+        methods are immersion, the horseshoe, the Bayesian lasso and the dense posterior. Your own
+        functions and traces may be of any family.
     coverage
         Of the intervals.
     folds
         The number of random folds, or each row's fold, or None to hold nothing out. Each method is
         fitted afresh to each training set, its tuning included.
     draws
-        The draws or resamples of each named method, over all its chains.
+        The draws or resamples of each named method, over all its chains. A fit in a fold has a
+        quarter as many, but at least 1,000 where `draws` has that many.
     seed
         For the folds and the named methods.
 
@@ -98,36 +104,41 @@ def compare(
     response, (n, p) = read_vector(y, "y", table), table.values.shape
     check_draws(draws, 1, p)
     labels = None if folds is None else fold_labels(folds, n, seed, table.index)
-    task = Task(X, response, coverage, seed, draws, as_family(family).name)
+    task = Task(X, response, as_family(family).name, coverage, seed)
     if methods is None and task.family != "gaussian":
         methods = DEFAULT_GLM_METHODS
     if methods is None:
         fewest = n if labels is None else n - np.bincount(labels).max()
         methods = [name for name in DEFAULT_METHODS if name != "least_squares" or fewest > p + 1]
 
+    fold_draws = max(int(draws * FOLD_SHARE), min(draws, FOLD_DRAWS))
     entries = {}
     for label, given in _read_methods(methods).items():
-        method, start = given if isinstance(given, Method) else None, perf_counter()
+        method, start = _as_method(given, draws), task.clock()
         with _gathering(label) as messages:
-            fit = method(task) if method else as_fit(given, X, response, coverage)
-        seconds = perf_counter() - start if method else np.nan
-        entries[label] = _Entry(method, fit, seconds, Scores(*np.full((2, n), np.nan)), messages)
+            fit = as_fit(method(task) if method else given, task)
+            own_table = fit.table()
+        seconds = task.clock() - start if method else np.nan
+        blank = Scores(*np.full((2, n), np.nan))
+        entries[label] = _Entry(
+            _as_method(given, fold_draws), fit, own_table, seconds, blank, messages
+        )
 
     if labels is not None:
         for fold in split_rows(X, table, response, labels):
+            training = Task(fold.X, fold.y, task.family, coverage, seed, FOLD_CHAINS)
             for label, entry in entries.items():
-                _score(label, entry, fold, task._replace(X=fold.X, y=fold.y))
+                _score(label, entry, fold, training)
     notes = _notes(entries)
     for note in notes:
         caution(note)
-    coefficients = pd.concat({k: entry.fit.table for k, entry in entries.items()}, names=["method"])
+    coefficients = pd.concat({k: entry.table for k, entry in entries.items()}, names=["method"])
     results = {label: entry.fit.result for label, entry in entries.items()}
     count = 0 if labels is None else int(labels.max()) + 1
     return Comparison(coefficients, _method_table(entries), results, coverage, count, notes)
 
 
 def _read_methods(methods: Any) -> dict[str, Any]:
-    """Each label's `Method`, or what was already fitted."""
     methods = [methods] if isinstance(methods, str) else methods
     if isinstance(methods, dict) and not any(isinstance(v, np.ndarray) for v in methods.values()):
         pairs = [(str(label), given) for label, given in methods.items()]
@@ -143,15 +154,19 @@ def _read_methods(methods: Any) -> dict[str, Any]:
         raise ValueError(
             f"methods must name at least one method, each once; got [{listing(labels)}]."
         )
-    return {label: _read_method(given) for label, given in pairs}
+    for _, given in pairs:
+        # An unknown name is refused before anything has run.
+        _as_method(given, 1)
+    return dict(pairs)
 
 
-def _read_method(given: Any) -> Any:
+def _as_method(given: Any, draws: int) -> Method | None:
+    """None for what was already fitted."""
     if isinstance(given, str):
-        return method_named(given)
+        return Named(given, draws)
     if isinstance(given, Map) or (isinstance(given, type) and issubclass(given, Map)):
-        return Immersion(given)
-    return Custom(given) if callable(given) and not isinstance(given, Method) else given
+        return partial(immersion, draws=draws, penalty=given)
+    return (lambda task: given(task.X, task.y)) if callable(given) else None
 
 
 @contextmanager
@@ -175,17 +190,18 @@ def _gathering(label: str) -> Iterator[list[str]]:
 
 
 def _score(label: str, entry: _Entry, fold: Fold, task: Task) -> None:
-    if entry.method is None:
+    if entry.refit is None:
         return
     try:
         with _gathering(label) as messages:
-            fit = entry.method(task)
-            scores = fit.score(fold.X_new, fold.y_new)
+            # Those limits are for intervals, and the fit to all rows has been held to them.
+            warnings.simplefilter("ignore", MixingWarning)
+            scores = as_fit(entry.refit(task), task).score(fold.X_new, fold.y_new)
     except (ValueError, ConvergenceError) as error:
         entry.fold_messages.append(
             f"It failed on those training rows, so it has no scores. {error}"
         )
-        entry.method = None
+        entry.refit = None
         return
     for whole, part in zip(entry.scores, scores):
         whole[fold.held_out] = part
@@ -209,7 +225,7 @@ def _notes(entries: dict[str, _Entry]) -> list[str]:
 
 
 def _method_table(entries: dict[str, _Entry]) -> pd.DataFrame:
-    tables = [entry.fit.table for entry in entries.values()]
+    tables = [entry.table for entry in entries.values()]
     errors, log_scores = np.swapaxes([entry.scores for entry in entries.values()], 0, 1)
     columns = {
         "size": [int(table["selected"].sum()) for table in tables],
@@ -218,7 +234,7 @@ def _method_table(entries: dict[str, _Entry]) -> pd.DataFrame:
         **dict(_with_errors("mse", errors, best=np.min)),
         **dict(_with_errors("log_score", log_scores, best=np.max)),
         "seconds": [entry.seconds for entry in entries.values()],
-        "r_hat": [entry.fit.r_hat for entry in entries.values()],
+        "r_hat": [table.attrs["r_hat"] for table in tables],
     }
     return pd.DataFrame(columns, pd.Index(list(entries), name="method"))
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from ..design.coding import Coding
+from ..design.scaling import Options, Scaling
 from ..design.tables import TableLike, infer_coding, read_table, read_vector
 from ..errors import listing
 from ..read import Request, read
@@ -20,6 +21,8 @@ from ..selective.targets import TARGET as SELECTIVE_TARGET
 from ..threads import batches
 from ..traces.containers import Trace, unpack
 from ..traces.layout import draw_count
+from .frequentist import LEAST_SQUARES, t_half_widths
+from .methods import Task
 
 # The coefficient that an interval is for.
 FULL_MODEL, SELECTED_MODEL = "full model", "selected model"
@@ -34,92 +37,94 @@ class Scores(NamedTuple):
 
 
 class Fit(ABC):
-    """One method's answer on one data set.
+    """One method's answer to a task: its `result` is a trace, or a table of selective intervals."""
 
-    Attributes
-    ----------
-    result
-        What the method itself returned: a trace, or a table from `selective.intervals`.
-    table
-        A row for each feature, with `estimate`, `lower`, `upper`, `length`, `inclusion`, `selected`
-        and `target`.
-    r_hat
-        The worst R-hat of its draws; NaN if it has none.
-    """
+    def __init__(self, result: Any, task: Task) -> None:
+        self.result, self.task = result, task
 
-    result: Any
-    table: pd.DataFrame
-    r_hat: float = np.nan
+    @abstractmethod
+    def table(self) -> pd.DataFrame:
+        """A row for each feature. The worst R-hat of the draws is in `attrs`."""
 
     @abstractmethod
     def score(self, X: TableLike, y: TableLike) -> Scores:
         """The squared error of the mean prediction, and the log predictive density."""
 
     @abstractmethod
-    def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
-        """What each row's interval aims at, if the mean of y is X @ beta plus a constant."""
+    def true_values(self, beta: np.ndarray) -> np.ndarray:
+        """What each column's interval aims at, if the mean of y is X @ beta plus a constant."""
 
 
-def as_fit(result: Any, X: TableLike, y: TableLike, coverage: float) -> Fit:
-    if isinstance(result, pd.DataFrame):
-        return SelectiveFit(result, X, y, coverage)
-    return TraceFit(result, X, y, coverage)
+def as_fit(result: Any, task: Task) -> Fit:
+    return (SelectiveFit if isinstance(result, pd.DataFrame) else TraceFit)(result, task)
 
 
-def coefficient_table(features: list[str], target: str, **columns: Any) -> pd.DataFrame:
-    columns["length"], columns["target"] = columns["upper"] - columns["lower"], target
+def coefficient_table(
+    features: list[str], target: str, r_hat: float, **columns: Any
+) -> pd.DataFrame:
+    columns |= {"length": columns["upper"] - columns["lower"], "target": target}
     order = ["estimate", "lower", "upper", "length", "inclusion", "selected", "target"]
-    return pd.DataFrame({name: columns[name] for name in order}, pd.Index(features, name="feature"))
+    table = pd.DataFrame({key: columns[key] for key in order}, pd.Index(features, name="feature"))
+    table.attrs["r_hat"] = r_hat
+    return table
 
 
 class TraceFit(Fit):
-    def __init__(self, trace: Trace, X: TableLike, y: TableLike, coverage: float) -> None:
-        groups, own = unpack(trace), None
+    def __init__(self, trace: Trace, task: Task) -> None:
+        super().__init__(trace, task)
+        groups, specification = unpack(trace), None
         if IMMERSION not in groups and FIT not in groups:
             with warnings.catch_warnings():
                 # A trace is shown with its own intervals, whatever its likelihood.
                 warnings.filterwarnings("ignore", "Only the draws were used")
-                reading = read(trace, Request(X, y))
-            groups, own = reading.groups, reading.specification
-        self.result, self.reader = trace, Result(groups, immersed=False, specification=own)
-        specification = self.reader.specification
-        if specification.layout.block_dim:
+                reading = read(trace, Request(task.X, task.y))
+            groups, specification = reading.groups, reading.specification
+        self.reader = Result(groups, immersed=False, specification=specification)
+        if self.reader.layout.block_dim:
             raise ValueError(
                 "Only one vector of coefficients can be compared. Use summary for this trace."
             )
-        table, coding = (
-            summary(groups, coverage, var_names=specification.layout.coefficients),
-            infer_coding(X),
-        )
+
+    def table(self) -> pd.DataFrame:
+        reader, coding = self.reader, infer_coding(self.task.X)
+        features = _features(reader.specification.coding, coding)
+        own = summary(reader.groups, self.task.coverage, var_names=reader.layout.coefficients)
         names = ("estimate", "lower", "upper", "inclusion", "selected")
-        features = _features(specification.coding, coding)
-        columns = {name: table[name].to_numpy() for name in names}
-        if SELECTION in groups and not self.reader.is_immersed:
+        columns = {name: own[name].to_numpy() for name in names}
+        if SELECTION in reader.groups and not reader.is_immersed:
             # A resampled method chooses by its fit to the data, not by a vote of its refits.
             columns["selected"] = columns["estimate"] != 0
+        if not reader.is_immersed and reader.record.attrs["method"] == LEAST_SQUARES:
+            columns |= self._t_intervals(columns)
+        r_hat = float(reader.record.attrs.get("max_r_hat", own["r_hat"].max()))
         position = {name: j for j, name in enumerate(coding.names)}
         order = np.argsort([position.get(name, len(position)) for name in features], kind="stable")
-        self.table = coefficient_table(features, FULL_MODEL, **columns).iloc[order]
-        self.r_hat = float(self.reader.record.attrs.get("max_r_hat", table["r_hat"].max()))
+        return coefficient_table(features, FULL_MODEL, r_hat, **columns).iloc[order]
+
+    def _t_intervals(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """From the t distribution itself, not from draws of it."""
+        statistics = self.reader.statistics()[0]
+        centre = self.reader.sampler["intercept"]
+        half = t_half_widths(Scaling(statistics, Options(centre)), self.task.coverage)
+        lower = np.where(half > 0, columns["estimate"] - half, columns["lower"])
+        upper = np.where(half > 0, columns["estimate"] + half, columns["upper"])
+        return {"lower": lower, "upper": upper, "selected": (lower > 0) | (upper < 0)}
 
     def score(self, X: TableLike, y: TableLike) -> Scores:
-        parts, rows = [], getattr(X, "iloc", X)
-        for part in batches(len(y), CHUNK_ENTRIES // draw_count(self.reader.posterior)):
-            law = held_out_law(self.reader, rows[part], y[part])
-            parts.append(((y[part] - law.mean().mean(axis=0)) ** 2, log_mean(law.log_likelihood())))
-        scores, reader = Scores(*map(np.concatenate, zip(*parts))), self.reader
-        if reader.is_immersed or FIT not in reader.groups or not law.family.quadratic:
-            return scores
-        # Our own linear methods have an estimate that is free of Monte Carlo error.
-        design, estimate = (
-            read_table(X, reader.specification.coding).values,
-            reader.estimate(reader.layout.names),
-        )
-        fitted = design @ estimate[: design.shape[1]] + estimate[design.shape[1] :].sum()
-        return scores._replace(squared_error=(y - fitted) ** 2)
+        reader, rows, parts = self.reader, getattr(X, "iloc", X), []
+        for part in batches(len(y), CHUNK_ENTRIES // draw_count(reader.posterior)):
+            law = held_out_law(reader, rows[part], y[part])
+            parts.append((law.mean().mean(axis=0), log_mean(law.log_likelihood())))
+        fitted, log_score = map(np.concatenate, zip(*parts))
+        if FIT in reader.groups and not reader.is_immersed and law.family.quadratic:
+            # Our own linear methods have an estimate that is free of Monte Carlo error.
+            design = read_table(X, reader.specification.coding).values
+            beta, level = np.split(reader.estimate(reader.layout.names), [design.shape[1]])
+            fitted = design @ beta + level.sum()
+        return Scores((y - fitted) ** 2, log_score)
 
-    def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
-        return pd.Series(beta, infer_coding(X).names).reindex(self.table.index).to_numpy(float)
+    def true_values(self, beta: np.ndarray) -> np.ndarray:
+        return beta
 
 
 def _features(own: Coding, given: Coding) -> list[str]:
@@ -141,42 +146,46 @@ def _features(own: Coding, given: Coding) -> list[str]:
 class SelectiveFit(Fit):
     """A predictor that was not selected has the estimate 0, and no interval."""
 
-    def __init__(self, result: pd.DataFrame, X: TableLike, y: TableLike, coverage: float) -> None:
-        attrs, design = result.attrs, read_table(X)
+    def __init__(self, result: pd.DataFrame, task: Task) -> None:
+        super().__init__(result, task)
+        attrs, design = result.attrs, read_table(task.X)
         single = {f"beta[{name}]": name for name in design.coding.names}
         if attrs.get("target") != SELECTIVE_TARGET or not set(result.index) <= set(single):
             raise ValueError(
                 "A table must come from selective.intervals on this X, without contrasts. For "
                 "any other method, pass its trace."
             )
-        if not np.isclose(attrs["coverage"], coverage):
+        if not np.isclose(attrs["coverage"], task.coverage):
             raise ValueError(
                 f"These intervals have coverage {attrs['coverage']:g}, but the others have "
-                f"{coverage:g}. Give both the same coverage=."
+                f"{task.coverage:g}. Give both the same coverage=."
             )
-        self.result, self.coding, self._labels = result, design.coding, list(single)
-        rows, selected = result.reindex(self._labels), np.isin(self._labels, list(result.index))
-        self.beta = np.where(selected, rows["estimate"], 0.0)
-        self.table = coefficient_table(
-            self.coding.names,
-            SELECTED_MODEL,
-            estimate=self.beta,
-            lower=rows["lower"].to_numpy(float),
-            upper=rows["upper"].to_numpy(float),
-            inclusion=np.nan,
-            selected=selected,
-        )
-        residuals = read_vector(y, "y", design) - design.values @ self.beta
+        self.coding, self.rows = design.coding, result.reindex(list(single))
+        self.selected = self.rows.index.isin(result.index)
+        self.beta = np.where(self.selected, self.rows["estimate"], 0.0)
+        residuals = task.y - design.values @ self.beta
         self.intercept = residuals.mean() * attrs["intercept"]
         # What the selected model leaves out is noise to its predictions.
-        df = max(len(residuals) - selected.sum() - attrs["intercept"], 1)
+        df = max(len(residuals) - self.selected.sum() - attrs["intercept"], 1)
         self.sigma = max(np.linalg.norm(residuals - self.intercept) / df**0.5, attrs["sigma"])
+
+    def table(self) -> pd.DataFrame:
+        return coefficient_table(
+            self.coding.names,
+            SELECTED_MODEL,
+            np.nan,
+            estimate=self.beta,
+            lower=self.rows["lower"].to_numpy(float),
+            upper=self.rows["upper"].to_numpy(float),
+            inclusion=np.nan,
+            selected=self.selected,
+        )
 
     def score(self, X: TableLike, y: TableLike) -> Scores:
         design = read_table(X, self.coding)
         y, mean = read_vector(y, "y", design), self.intercept + design.values @ self.beta
         return Scores((y - mean) ** 2, stats.norm.logpdf(y, mean, self.sigma))
 
-    def true_values(self, X: TableLike, beta: np.ndarray) -> np.ndarray:
-        values = true_values(self.result, X, read_table(X).values @ beta)
-        return values.reindex(self._labels).to_numpy(float)
+    def true_values(self, beta: np.ndarray) -> np.ndarray:
+        values = true_values(self.result, self.task.X, read_table(self.task.X).values @ beta)
+        return values.reindex(self.rows.index).to_numpy(float)

@@ -23,6 +23,7 @@ from ..traces.containers import Trace, unpack
 from .regression import Seed, check_regression, in_user_units, read_data
 
 CHUNK_ENTRIES = 2**20
+LEAST_SQUARES = "least squares"
 
 
 def least_squares(
@@ -49,19 +50,17 @@ def least_squares(
     groups = unpack(
         sample_conjugate(X, y, draws=draws, chains=chains, seed=seed, intercept=intercept)
     )
-    groups.datasets[FIT] = groups[FIT].assign_attrs(method="least squares")
+    groups.datasets[FIT] = groups[FIT].assign_attrs(method=LEAST_SQUARES)
     return groups.pack()
 
 
 def t_half_widths(scaling: Scaling, coverage: float) -> np.ndarray:
-    """Half the length of each exact least-squares interval; 0 for a constant column, and infinite for
-    one that is a combination of others.
+    """Half the length of each exact least-squares interval.
+
+    It is 0 for a constant column, and infinite for one that is a combination of others.
     """
-    errors = (
-        np.linalg.norm(scaling.outward(scaling.whitening), axis=0)
-        * scaling.least_squares_noise()
-        / np.sqrt(scaling.n)
-    )
+    errors = np.linalg.norm(scaling.outward(scaling.whitening), axis=0)
+    errors *= scaling.least_squares_noise() / np.sqrt(scaling.n)
     errors[scaling.aliases().any(axis=0) & ~scaling.constant] = np.inf
     return stats.t.ppf((1 + coverage) / 2, scaling.residual_df) * errors
 
@@ -99,8 +98,13 @@ def bootstrap_lasso(
         zero. By default sqrt(log(n)); 0 gives the plain residual bootstrap.
     intercept
         Whether there is one; it is never penalised.
+
+    References
+    ----------
+    Chatterjee and Lahiri (2011), Journal of the American Statistical Association 106, 608-625.
     """
-    rule, (statistics, table, y) = read_lam(lam), read_data(X, y)
+    rule = read_lam(lam)
+    statistics, table, y = read_data(X, y)
     if table is None:
         raise ValueError("The bootstrap resamples rows. Pass X and y themselves.")
     n, p = table.values.shape

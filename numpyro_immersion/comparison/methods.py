@@ -1,13 +1,14 @@
-"""The named methods. Each is called in the same way, and each can be pickled."""
+"""What a method is, for `compare` and for studies, and the methods that have names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from .. import selective
-from ..design.scaling import Scaling
 from ..design.tables import TableLike
 from ..errors import listing
 from ..immersion.immerse import immerse
@@ -16,130 +17,134 @@ from ..models.glm import sample_glm
 from ..penalties import BY_NAME, PenaltyLike
 from ..traces.containers import Trace
 from .bayesian import bayesian_lasso, horseshoe, regularised_horseshoe
-from .fits import Fit, TraceFit, as_fit
-from .frequentist import bootstrap_lasso, least_squares, t_half_widths
-
-CHAINS = 4
+from .frequentist import bootstrap_lasso, least_squares
 
 
-class Task(NamedTuple):
-    """One data set, and what every method is told about it."""
+@dataclass(eq=False)
+class Task:
+    """One data set, and what a method is told about it. Methods share it, and may not change it.
+
+    Attributes
+    ----------
+    X, y
+        The predictors, in their own form, and the response.
+    family
+        The name of the likelihood.
+    coverage
+        The level that intervals and regions should aim for.
+    seed
+        For the method's own random numbers.
+    chains
+        How many a sampler should run.
+    """
 
     X: TableLike
     y: np.ndarray
-    coverage: float
-    seed: int | None
-    draws: int  # or resamples, in all
     family: str = "gaussian"
+    coverage: float = 0.95
+    seed: int | None = 0
+    chains: int = 4
+    _samples: dict[tuple, tuple[Trace, float]] = field(default_factory=dict, init=False, repr=False)
+    _seconds_saved: float = field(default=0.0, init=False, repr=False)
 
-    @property
-    def sampling(self) -> dict[str, Any]:
-        return {"draws": -(-self.draws // CHAINS), "chains": CHAINS, "seed": self.seed}
+    def dense(self, draws: int = 999, robust: bool = False, chains: int = 1) -> Trace:
+        """Dense draws, made once for all the methods that ask, and timed as part of each.
 
-    def dense(self) -> Trace:
+        They come from `sample_conjugate`, or from `sample_glm` for a binary or count response.
+        """
+        key, start = (draws, robust, chains), perf_counter()
+        if key in self._samples:
+            trace, seconds = self._samples[key]
+            self._seconds_saved += seconds
+            return trace
+        sampling = self.sampling(draws, chains)
         if self.family == "gaussian":
-            return sample_conjugate(self.X, self.y, **self.sampling)
-        return sample_glm(self.X, self.y, self.family, **self.sampling)
+            trace = sample_conjugate(self.X, self.y, robust=robust, **sampling)
+        elif robust:
+            raise ValueError(f"Robust draws are for additive errors, not {self.family} data.")
+        else:
+            trace = sample_glm(self.X, self.y, self.family, **sampling)
+        self._samples[key] = trace, perf_counter() - start
+        return trace
 
-    def require_gaussian(self) -> None:
-        if self.family != "gaussian":
-            raise ValueError(f"This method is for a Gaussian response, not a {self.family} one.")
+    def sampling(self, draws: int, chains: int) -> dict[str, Any]:
+        """A sampler's arguments, for this many draws in all."""
+        return {"draws": -(-draws // chains), "chains": chains, "seed": self.seed}
 
-
-@dataclass(frozen=True)
-class Method:
-    """By itself, the dense posterior under weak priors."""
-
-    def __call__(self, task: Task) -> Fit:
-        return as_fit(self.run(task), task.X, task.y, task.coverage)
-
-    def run(self, task: Task) -> Any:
-        """A trace, or a table of selective intervals."""
-        return task.dense()
+    def clock(self) -> float:
+        """Seconds, which run on as if each method had made its own dense draws."""
+        return perf_counter() + self._seconds_saved
 
 
-@dataclass(frozen=True)
-class Immersion(Method):
-    penalty: PenaltyLike = "auto"
+# It returns a trace or a table of selective intervals. A study takes a few other answers too.
+Method = Callable[[Task], Any]
 
-    def run(self, task: Task) -> Trace:
-        return immerse(
-            task.dense(), task.X, penalty=self.penalty, seed=task.seed, progressbar=False
+
+def dense(task: Task, draws: int) -> Trace:
+    return task.dense(draws, chains=task.chains)
+
+
+def immersion(task: Task, draws: int, penalty: PenaltyLike = "auto") -> Trace:
+    return immerse(dense(task, draws), task.X, penalty=penalty, seed=task.seed, progressbar=False)
+
+
+def _shrinkage(fit: Callable[..., Trace], task: Task, draws: int) -> Trace:
+    return fit(task.X, task.y, family=task.family, **task.sampling(draws, task.chains))
+
+
+def _frequentist(fit: Callable[..., Trace], task: Task, draws: int) -> Trace:
+    _require_gaussian(task)
+    return fit(task.X, task.y, **task.sampling(draws, task.chains))
+
+
+def _selective(task: Task, draws: int, **options: Any) -> Any:
+    _require_gaussian(task)
+    return selective.intervals(task.X, task.y, coverage=task.coverage, seed=task.seed, **options)
+
+
+def _require_gaussian(task: Task) -> None:
+    if task.family != "gaussian":
+        raise ValueError(
+            f"This method is for a Gaussian response, not a {task.family} one. Choose 'immersion', "
+            "'dense', 'horseshoe', 'regularised_horseshoe' or 'bayesian_lasso'."
         )
 
 
-@dataclass(frozen=True)
-class Shrinkage(Method):
-    sampler: Callable[..., Trace]
-
-    def run(self, task: Task) -> Trace:
-        return self.sampler(task.X, task.y, family=task.family, **task.sampling)
-
-
-class Bootstrap(Method):
-    def run(self, task: Task) -> Trace:
-        task.require_gaussian()
-        return bootstrap_lasso(task.X, task.y, **task.sampling)
-
-
-class LeastSquares(Method):
-    """Its intervals come from the t distribution itself, not from draws of it."""
-
-    def __call__(self, task: Task) -> Fit:
-        task.require_gaussian()
-        fit = TraceFit(
-            least_squares(task.X, task.y, **task.sampling), task.X, task.y, task.coverage
-        )
-        half, table = t_half_widths(Scaling(fit.reader.statistics()[0]), task.coverage), fit.table
-        lower = np.where(half > 0, table["estimate"] - half, table["lower"])
-        upper = np.where(half > 0, table["estimate"] + half, table["upper"])
-        fit.table = table.assign(
-            lower=lower, upper=upper, length=upper - lower, selected=(lower > 0) | (upper < 0)
-        )
-        return fit
-
-
-@dataclass(frozen=True)
-class Selective(Method):
-    method: str = "polyhedral"
-    condition: str = "model"
-
-    def run(self, task: Task) -> Any:
-        task.require_gaussian()
-        return selective.intervals(
-            task.X, task.y, coverage=task.coverage, seed=task.seed, **vars(self)
-        )
-
-
-@dataclass(frozen=True)
-class Custom(Method):
-    """A user's function of X and y."""
-
-    function: Callable[[TableLike, TableLike], Any]
-
-    def run(self, task: Task) -> Any:
-        return self.function(task.X, task.y)
-
-
-METHODS: dict[str, Method] = {
-    "immersion": Immersion(),
-    **{f"immersion_{penalty}": Immersion(penalty) for penalty in BY_NAME},
-    "dense": Method(),
-    "horseshoe": Shrinkage(horseshoe),
-    "regularised_horseshoe": Shrinkage(regularised_horseshoe),
-    "bayesian_lasso": Shrinkage(bayesian_lasso),
-    "bootstrap_lasso": Bootstrap(),
-    "least_squares": LeastSquares(),
-    "polyhedral": Selective(),
-    "polyhedral_signs": Selective(condition="signs"),
-    **{name: Selective(name) for name in ("umau", "split", "randomized", "fission", "posi")},
+METHODS: dict[str, Callable[[Task, int], Any]] = {
+    "immersion": immersion,
+    **{f"immersion_{penalty}": partial(immersion, penalty=penalty) for penalty in BY_NAME},
+    "dense": dense,
+    "horseshoe": partial(_shrinkage, horseshoe),
+    "regularised_horseshoe": partial(_shrinkage, regularised_horseshoe),
+    "bayesian_lasso": partial(_shrinkage, bayesian_lasso),
+    "bootstrap_lasso": partial(_frequentist, bootstrap_lasso),
+    "least_squares": partial(_frequentist, least_squares),
+    "polyhedral_signs": partial(_selective, condition="signs"),
+    **{
+        name: partial(_selective, method=name)
+        for name in ("polyhedral", "umau", "split", "randomized", "fission", "posi")
+    },
 }
 SPELLINGS = {"regularized_horseshoe": "regularised_horseshoe", "randomised": "randomized"}
 
 
-def method_named(name: str) -> Method:
-    key = name.strip().lower().replace("-", "_").replace(" ", "_")
-    key = SPELLINGS.get(key, key)
-    if key not in METHODS:
-        raise ValueError(f"Unknown method {name!r}. Choose from {listing(METHODS, len(METHODS))}.")
-    return METHODS[key]
+@dataclass(frozen=True)
+class Named:
+    """A method that `compare` knows by name, with `draws` draws or resamples."""
+
+    name: str
+    draws: int = 1000
+
+    def __post_init__(self) -> None:
+        if self._key not in METHODS:
+            raise ValueError(
+                f"Unknown method {self.name!r}. Choose from {listing(METHODS, len(METHODS))}."
+            )
+
+    @property
+    def _key(self) -> str:
+        key = self.name.strip().lower().replace("-", "_").replace(" ", "_")
+        return SPELLINGS.get(key, key)
+
+    def __call__(self, task: Task) -> Any:
+        return METHODS[self._key](task, self.draws)

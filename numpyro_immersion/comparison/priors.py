@@ -63,10 +63,11 @@ class Horseshoe(NamedTuple):
         return 4 / (local + 1 / local) ** 2
 
     def refresh(
-        self, data: Reduced, scales: Scales, beta: Array, normals: Array, uniforms: Array
+        self, data: Reduced | None, scales: Scales, beta: Array, normals: Array, uniforms: Array
     ) -> Scales:
-        """Update all but tau. `beta` and the data's response are in units of sigma."""
-        scales, beta = _sweep(data, scales, beta, normals, uniforms[:3])
+        """Update all but tau. `beta` and any Gaussian `data` are in units of sigma."""
+        if data is not None:
+            scales, beta = _sweep(data, scales, beta, normals, uniforms[:3])
         # Makalic & Schmidt (2016): a half-Cauchy scale is a mixture of inverse gammas.
         mixing = -jnp.log(uniforms[3]) / (scales.tau**-2 + scales.each**-2)
         drawn = scales._replace(each=jnp.sqrt((mixing + beta**2 / 2) / -jnp.log(uniforms[4])))
@@ -152,7 +153,7 @@ class Laplace(NamedTuple):
         return 2 * local**2
 
     def refresh(
-        self, data: Reduced, scales: Scales, beta: Array, normals: Array, uniforms: Array
+        self, data: Reduced | None, scales: Scales, beta: Array, normals: Array, uniforms: Array
     ) -> Scales:
         """Park & Casella's draw: a local scale's inverse square is inverse Gaussian."""
         # The method of Michael, Schucany & Haas (1976), on reciprocals so that nothing cancels.

@@ -13,7 +13,7 @@ from ..design.scaling import Options, Scaling
 from ..design.statistics import summarise_rows
 from ..design.tables import Table, TableLike, read_table, read_vector
 from ..errors import caution, listing
-from ..families import Family, Law, as_family
+from ..families import Family, as_family
 from ..families.links import LINKS
 from ..result import fitted_trace
 from ..threads import blas_for
@@ -39,13 +39,12 @@ def read_family(family: str, link: str | None = None) -> Family:
     return found
 
 
-def observe(family: Family, eta: Any, y: Any, trials: Any = None, real: Any = None) -> None:
-    """Declare the response, in the rows that are `real`, and the negative binomial's alpha."""
+def observe(family: Family, eta: Any, y: Any, trials: Any = None) -> None:
+    """Declare the response, and the negative binomial's alpha."""
     mean = jnp.exp(eta) if family.link == "log" else None
     if family.name == "negative_binomial":
-        law = dist.NegativeBinomial2(
-            mean, numpyro.sample("alpha", dist.LogNormal(0, DISPERSION_SCALE))
-        )
+        alpha = numpyro.sample("alpha", dist.LogNormal(0, DISPERSION_SCALE))
+        law = dist.NegativeBinomial2(mean, alpha)
     elif family.name == "poisson":
         law = dist.Poisson(mean)
     else:
@@ -57,7 +56,7 @@ def observe(family: Family, eta: Any, y: Any, trials: Any = None, real: Any = No
             else dist.Binomial(trials, logits=logits)
         )
     with numpyro.plate("obs", len(eta)):
-        numpyro.sample("y", law if real is None else law.mask(real), obs=y)
+        numpyro.sample("y", law, obs=y)
 
 
 def glm_model(
@@ -106,6 +105,16 @@ def read_rows(
     if not np.ptp(y / columns.get("trials", 1)):
         raise ValueError("y is constant, so there is nothing to explain. Check the response.")
     return table, y, columns
+
+
+def standard_posterior(
+    family: Family, X: np.ndarray, y: np.ndarray, columns: dict[str, np.ndarray], scales: np.ndarray
+) -> Posterior:
+    """For centred columns, whose coefficients have normal priors with these sds."""
+    design = np.column_stack([X, np.ones(len(X))])
+    scales = np.r_[scales, LEVEL_SCALE, [DISPERSION_SCALE] * len(family.parameters)]
+    data = {role: columns[role] for role in family.data}
+    return Posterior(family, design, y, columns.get("offset", 0.0), data, scales)
 
 
 def sample_glm(
@@ -167,38 +176,37 @@ def sample_glm(
     check_draws(draws, chains, p)
     if p > MOST_PREDICTORS:
         raise ValueError(
-            f"{p:,} predictors is past this sampler's limit of {MOST_PREDICTORS:,}. Screen them first."
+            f"{p:,} predictors is past this sampler's limit of {MOST_PREDICTORS:,}. Screen them."
         )
-    stats, data = summarise_rows(table, y), {k: v for k, v in columns.items() if k == "trials"}
+    if log_likelihood:
+        check_entries(draws * chains, n, "rows")
+    stats = summarise_rows(table, y)
     scaling = Scaling(stats, Options())
     varies = np.flatnonzero(~scaling.constant)
     standard = (table.values[:, varies] - scaling.centre[varies]) / scaling.spread[varies]
     # Ordered by the data, so that a seed's draws do not depend on how X is laid out.
     order = np.argsort(abs(y @ standard).round(9), kind="stable")
-    design, varies = np.column_stack([standard[:, order], np.ones(n)]), varies[order]
-    scales = np.r_[
-        [prior_scale] * len(varies), LEVEL_SCALE, [DISPERSION_SCALE] * len(chosen.parameters)
-    ]
+    standard, varies = standard[:, order], varies[order]
+    posterior = standard_posterior(chosen, standard, y, columns, np.full(len(varies), prior_scale))
     with blas_for(p):
-        posterior = Posterior(chosen, design, y, columns.get("offset", 0.0), data, scales)
-        found = sample(posterior, draws * chains, chains, np.random.default_rng(seed))
-    beta = np.zeros((len(found), p))
-    beta[:, varies] = found[:, : len(varies)] / scaling.spread[varies]
-    samples = {"beta": beta, "intercept": found[:, len(varies)] - beta @ scaling.centre}
-    samples |= {role: np.exp(found[:, -1]) for role in chosen.parameters}
-    ess = diagnose(found.reshape(chains, draws, -1)).ess_bulk
-    if draws >= 100 and ess.min() < LEAST_ESS_SHARE * len(found):
+        found = sample(posterior, draws, chains, np.random.default_rng(seed))
+    ess = diagnose(found).ess_bulk.min()
+    if draws >= 100 and ess < LEAST_ESS_SHARE * draws * chains:
         caution(
-            f"The sampler mixed slowly: the effective sample size falls to {ess.min():.0f}. Raise draws, or lower prior_scale."
+            f"The sampler mixed slowly: the effective sample size falls to {ess:.0f}. Raise draws, "
+            "or lower prior_scale."
         )
+    beta = np.zeros((chains, draws, p))
+    beta[..., varies] = found[..., : len(varies)] / scaling.spread[varies]
+    samples = {"beta": beta, "intercept": found[..., len(varies)] - beta @ scaling.centre}
+    samples |= {role: np.exp(found[..., -1]) for role in chosen.parameters}
     pointwise = None
     if log_likelihood:
-        check_entries(len(found), n, "rows")
-        pointwise = Law(chosen, *posterior.at(found), y).log_likelihood().reshape(chains, draws, n)
+        pointwise = np.array([posterior.law(chain).log_likelihood() for chain in found])
     options = {"family": chosen.name, "link": chosen.link, "prior_scale": float(prior_scale)}
     return fitted_trace(
         f"{chosen.label} regression",
-        {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()},
+        samples,
         stats,
         family=chosen,
         y=y,

@@ -1,7 +1,8 @@
 """Simulation studies of coverage, length, selection and time."""
 
+from ..comparison.methods import Named
 from .data import DataSet
-from .methods import Named, Pipeline
+from .methods import Pipeline
 from .runner import run
 from .settings import RandomDesign, Setting
 

@@ -16,6 +16,7 @@ from ..reports.summary import summary
 from ..reports.table import Table
 from ..result import Result
 from ..traces.containers import Trace
+from ..traces.layout import draw_count
 from .recovery import read_truth, recover
 from .replay import Refit, Replay, Simulator
 from .runner import run
@@ -75,9 +76,9 @@ def check_coverage(
         "model" simulates from the likelihood. "residuals" gives a Gaussian model's own residuals
         random signs, which keeps unequal variances and heavy tails.
     refit
-        A function `(y, seed) -> trace` that samples your own model. Without it, a result of
-        the library's own samplers is rerun as it was made. For any other, normal draws around the
-        reference stand in for a flat prior.
+        A function `(y, seed) -> trace` that samples your own model. Without it,
+        `sample_conjugate` and `sample_glm` are rerun as they were called. For any other sampler,
+        normal draws around the reference stand in for a flat prior.
     draws
         In each replication, without `refit`; by default as many as the result has.
     penalty
@@ -95,6 +96,14 @@ def check_coverage(
         A data frame with the rows of `summary`, and the columns `truth`, `coverage`, `length`,
         `inclusion` and `selected`: averages over the replications. `_mcse` marks Monte Carlo
         errors.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> sparse = ni.immerse(ni.sample_conjugate(X, y, draws=100), X)
+    >>> checked = ni.check_coverage(sparse, X, replications=5)
+    >>> float(checked.loc["beta[bmi]", "selected"])
+    1.0
     """
     reader = Result(result)
     if reader.layout.block_dim:
@@ -105,8 +114,8 @@ def check_coverage(
     table = summary(result, coverage, calibration)
     if not reader.references:
         raise ValueError(
-            "This result has no reference, and its intervals claim no coverage. Call immerse with X "
-            "and y, or with the fitted model as model=."
+            "This result has no reference, and its intervals claim no coverage. Call immerse with "
+            "X and y, or with the fitted model as model=."
         )
     request = Request(
         X,
@@ -119,12 +128,10 @@ def check_coverage(
         model_args=model_args,
         model_kwargs=model_kwargs,
     )
-    reading, count = (
-        recover(reader, request),
-        reader.draws(reader.layout.coefficients)[..., 0].size if draws is None else draws,
-    )
-    if not isinstance(count, int | np.integer) or count < 2:
-        raise ValueError(f"draws must be a whole number of at least 2; got {count!r}.")
+    draws = draw_count(reader.posterior) if draws is None else draws
+    if not isinstance(draws, int | np.integer) or draws < 2:
+        raise ValueError(f"draws must be a whole number of at least 2; got {draws!r}.")
+    reading = recover(reader, request)
     regression = reading.regressions[0]
     assert regression.family is not None and regression.rows is not None
     kind, point = read_truth(reader, regression, table, truth)
@@ -132,18 +139,13 @@ def check_coverage(
         reading,
         refit,
         reader.sampler,
-        count,
+        int(draws),
         Settings.from_json(reader.settings, penalty),
         reader.settings["folds"] or 10,
         calibration,
     )
-    source = (
-        "your sampler"
-        if refit
-        else "the library's sampler"
-        if reader.sampler
-        else "a flat prior (normal approximation)"
-    )
+    source = "the library's sampler" if reader.sampler else "a flat prior"
+    source = "your sampler" if refit else source
     if refit is None and reader.sampler is None and table.attrs["calibration"] != "auto":
         _compare_stand_in(reader, table.index)
     p = len(table)
@@ -175,12 +177,10 @@ def check_coverage(
 
 def _compare_stand_in(reader: Result, labels: pd.Index) -> None:
     """A calibration that works from the draws is only as good as their own prior."""
-    own, reference = (
-        reader.dense(reader.layout.coefficients),
-        reader.references[0].take(np.arange(len(labels))),
-    )
     if reader.is_wide:
         return
+    own = reader.dense(reader.layout.coefficients)
+    reference = reader.references[0].take(np.arange(len(labels)))
     shift, own_sd = abs(own.mean(axis=(0, 1)) - reference.centre), own.std(axis=(0, 1))
     sd = np.linalg.norm(reference.model_root, axis=0)
     differs = (shift > SHIFT * sd) | (own_sd > STRETCH * sd) | (sd > STRETCH * own_sd)

@@ -1,85 +1,91 @@
-"""The file that lets a study resume: one line for its identity, then one for each data set."""
+"""The folder that lets a study resume: one file says which study, and one holds each data set."""
 
 import json
 import os
-from base64 import b64decode, b64encode
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
+import joblib
 import numpy as np
+from joblib.hashing import NumpyHasher
 
 from ..errors import listing
 from .scoring import Outcome, Record, Score
 
-FORMAT = "numpyro_immersion study 1"
-
 Key = tuple[str, int]  # a setting and a replication
 
 
-class Checkpoint:
-    """The finished replications. With a path, each is on disk as soon as it is added."""
+class _Hasher(NumpyHasher):
+    """`joblib.hash`, which would know a function only by its name, and refuse a lambda."""
 
-    def __init__(self, path: str | os.PathLike | None, identity: dict[str, str]) -> None:
-        self.path = None if path is None else Path(path)
+    def reducer_override(self, value: Any) -> Any:
+        match value:
+            case FunctionType():
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                parts = [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+            case CodeType():
+                parts = [value.co_code, value.co_consts, value.co_names]
+            case ModuleType():
+                parts = [value.__name__]
+            case frozenset():
+                parts = sorted(map(repr, value))
+            case _:
+                return NotImplemented
+        return list, (), None, iter(parts)
+
+
+def digest(value: Any) -> str:
+    """A function counts by its code, defaults and closure, and not by the globals that it reads."""
+    return _Hasher().hash(value)
+
+
+class Checkpoint:
+    """The finished replications. With a folder, each is on disk as soon as it is added."""
+
+    def __init__(self, folder: str | os.PathLike | None, identity: dict[str, Any]) -> None:
+        self.folder = None if folder is None else Path(folder)
         self.records: dict[Key, Record] = {}
-        if self.path is None:
+        if self.folder is None:
             return
-        if self.path.is_dir():
-            raise ValueError(f"checkpoint must name a file, but {self.path} is a folder.")
-        if self.path.exists() and self.path.stat().st_size:
-            self._load(self.path, identity)
-        else:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._append({"format": FORMAT, "study": identity})
+        _claim(self.folder, {part: digest(value) for part, value in identity.items()})
+        for path in self.folder.glob("set-*.json"):
+            try:
+                setting, number, record = json.loads(path.read_text())
+                self.records[setting, number] = {k: _outcome(*v) for k, v in record.items()}
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"{path} is damaged. Delete it and run again.") from error
 
     def add(self, key: Key, record: Record) -> None:
         self.records[key] = record
-        if self.path:
-            self._append([*key, {name: _encode(outcome) for name, outcome in record.items()}])
-
-    def _append(self, entry: object) -> None:
-        assert self.path
-        with self.path.open("ab") as file:
-            file.write(json.dumps(entry).encode() + b"\n")
-
-    def _load(self, path: Path, identity: dict[str, str]) -> None:
-        with path.open("rb") as file:
-            header = file.readline(2**24)
-            if not (header.startswith(f'{{"format": "{FORMAT}"'.encode()) and header[-1:] == b"\n"):
-                raise ValueError(f"{path} is not the checkpoint of a study. Choose another file.")
-            saved = json.loads(header)["study"]
-            if changed := [key for key in saved | identity if saved.get(key) != identity.get(key)]:
-                raise ValueError(
-                    f"{path} belongs to a different study, which differs in {listing(changed)}. "
-                    "Choose another file, or delete this one to start again."
-                )
-            end = len(header)
-            for number, line in enumerate(file, 2):
-                if not line.endswith(b"\n"):
-                    break
-                try:
-                    setting, replication, record = json.loads(line)
-                    self.records[setting, replication] = {k: _decode(v) for k, v in record.items()}
-                except (ValueError, TypeError) as error:
-                    raise ValueError(
-                        f"Line {number} of {path} is damaged. Delete that line and run again."
-                    ) from error
-                end += len(line)
-        # An interruption in the middle of a write leaves part of a line.
-        if end < path.stat().st_size:
-            os.truncate(path, end)
+        if self.folder:
+            _write(self.folder / f"set-{joblib.hash(key[0])}-{key[1]}.json", [*key, record])
 
 
-def _encode(outcome: Outcome) -> list:
-    scores = {
-        label: [b64encode(score.coefficients.astype("<f8").tobytes()).decode(), *score[1:]]
-        for label, score in outcome.scores.items()
-    }
-    return [scores, *outcome[1:]]
+def _claim(folder: Path, identity: dict[str, str]) -> None:
+    """Make the folder this study's own, unless it holds anything else."""
+    path = folder / "study.json"
+    if path.exists():
+        saved = json.loads(path.read_text())
+        if changed := [key for key in saved | identity if saved.get(key) != identity.get(key)]:
+            raise ValueError(
+                f"{folder} belongs to a different study, which differs in {listing(changed)}. "
+                "Choose another folder, or delete this one to start again."
+            )
+    elif folder.is_file() or any(folder.glob("*")):
+        raise ValueError(f"{folder} is not the checkpoint of a study. Name a new or empty folder.")
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(path, identity)
 
 
-def _decode(saved: list) -> Outcome:
-    scores = {
-        label: Score(np.frombuffer(b64decode(values), "<f8").reshape(4, -1), *rest)
-        for label, (values, *rest) in saved[0].items()
-    }
-    return Outcome(scores, *saved[1:])
+def _write(path: Path, content: Any) -> None:
+    """By way of another name, so that an interruption leaves no part of a file."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content, default=np.ndarray.tolist))
+    partial.replace(path)
+
+
+def _outcome(scores: dict[str, list], seconds: float, failure: str | None) -> Outcome:
+    read = {label: Score(np.array(values), *rest) for label, (values, *rest) in scores.items()}
+    return Outcome(read, seconds, failure)

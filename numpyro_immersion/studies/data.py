@@ -1,21 +1,17 @@
 """One simulated data set, as a method receives it."""
 
-from dataclasses import dataclass, field
-from time import perf_counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..design.tables import Table, TableLike
-from ..families import Family
-from ..models.exact import sample_conjugate
-from ..models.glm import sample_glm
-from ..traces.containers import Trace
+from ..comparison.methods import Task
+from ..design.tables import Table
 from .settings import Setting
 
 
-@dataclass(eq=False)
-class DataSet:
-    """What a method is given. All methods share it, so none may change it.
+@dataclass(eq=False, kw_only=True)
+class DataSet(Task):
+    """What a study gives a method. All methods share it, so none may change it.
 
     Attributes
     ----------
@@ -23,46 +19,17 @@ class DataSet:
         The predictors, in the design's own form, and the response.
     beta, linear_predictor
         The truth, for oracles.
+    family
+        The name of the likelihood.
     coverage
         The level that intervals and regions should aim for.
     seed
         For the method's own random numbers.
     """
 
-    X: TableLike
-    y: np.ndarray
     beta: np.ndarray
     linear_predictor: np.ndarray
-    coverage: float
-    seed: int
     table: Table
-    family: Family | None
-    # The time that methods have saved so far by sharing dense draws.
-    seconds_saved: float = 0.0
-    _samples: dict[tuple[int, bool], tuple[Trace, float]] = field(default_factory=dict)
-
-    def dense(self, draws: int = 999, robust: bool = False) -> Trace:
-        """Dense draws, made once for all the methods that ask, and timed as part of each.
-
-        They come from `sample_conjugate`, or from `sample_glm` for a logistic or Poisson response.
-        """
-        if (draws, robust) in self._samples:
-            trace, seconds = self._samples[draws, robust]
-            self.seconds_saved += seconds
-            return trace
-        start = perf_counter()
-        if self.family is None:
-            trace = sample_conjugate(
-                self.X, self.y, draws=draws, chains=1, seed=self.seed, robust=robust
-            )
-        elif robust:
-            raise ValueError(f"Robust draws are for additive errors, not {self.family.name} data.")
-        else:
-            trace = sample_glm(
-                self.X, self.y, self.family.name, draws=draws, chains=1, seed=self.seed
-            )
-        self._samples[draws, robust] = trace, perf_counter() - start
-        return trace
 
 
 def simulate(setting: Setting, seeds: np.random.SeedSequence, coverage: float) -> DataSet:
@@ -71,4 +38,6 @@ def simulate(setting: Setting, seeds: np.random.SeedSequence, coverage: float) -
     beta = setting.true_coefficients(table)
     eta = setting.intercept + table.values @ beta
     y = setting.draw_response(eta, table.values, rng)
-    return DataSet(X, y, beta, eta, coverage, int(rng.integers(2**31)), table, setting.family)
+    family = setting.family.name if setting.family else "gaussian"
+    seed = int(rng.integers(2**31))
+    return DataSet(X, y, family, coverage, seed, beta=beta, linear_predictor=eta, table=table)

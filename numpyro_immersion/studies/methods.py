@@ -1,21 +1,17 @@
-"""The methods that a study has ready: the library's own pipeline, and those of `compare`."""
+"""The library's own analysis, as a method of a study."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any
 
-from ..comparison.fits import Fit
-from ..comparison.methods import Task, method_named
+from ..comparison.methods import Task
 from ..errors import listing
 from ..immersion.immerse import immerse
 from ..immersion.settings import read_lam, read_penalty
 from ..penalties import PenaltyLike
 from ..reports.regions import credible_region
 from ..reports.summary import summary
-from .data import DataSet
-
-Method = Callable[[DataSet], Any]
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Pipeline:
                 f"options has {listing(sorted(unknown))}, which immerse does not take."
             )
 
-    def __call__(self, data: DataSet) -> Any:
+    def __call__(self, data: Task) -> Any:
         options = {"seed": data.seed, "progressbar": False, **self.options}
         dense = data.dense(self.draws, self.robust)
         result = immerse(dense, data.X, penalty=self.penalty, lam=self.lam, **options)
@@ -63,23 +59,6 @@ class Pipeline:
         for norm in _several(self.regions):
             answers[f"{norm} region"] = credible_region(result, data.coverage, norm=norm)
         return answers
-
-
-@dataclass(frozen=True)
-class Named:
-    """A method that `compare` knows by name, with `draws` draws or resamples."""
-
-    name: str
-    draws: int = 1000
-
-    def __post_init__(self) -> None:
-        method_named(self.name)
-
-    def __call__(self, data: DataSet) -> Fit:
-        family = data.family.name if data.family else "gaussian"
-        return method_named(self.name)(
-            Task(data.X, data.y, data.coverage, data.seed, self.draws, family)
-        )
 
 
 def _several(names: str | Sequence[str]) -> Sequence[str]:

@@ -20,7 +20,7 @@ from ..read import Reading, Request, read, source_of
 from ..read.base import observed_name, regressions_of
 from ..read.table import TableModel
 from ..regression import Regression
-from ..result import DENSE, PROJECTED, Result
+from ..result import DENSE, Result
 from ..traces.containers import Groups
 
 
@@ -28,13 +28,10 @@ def recover(reader: Result, request: Request) -> Reading:
     """The dense draws with their rows, and nothing that could not be sent to a worker."""
     specification, layout = reader.specification, reader.layout
     posterior = reader.whole_posterior().assign(reader.group(DENSE))
-    posterior.attrs = {k: v for k, v in posterior.attrs.items() if k != PROJECTED} | {
-        "modeling_interface": ""
-    }
-    groups = Groups(
-        {"posterior": posterior}
-        | {k: v for k, v in reader.groups.datasets.items() if k == "observed_data"}
-    )
+    # Without the trace's own attributes, which would mark it as projected or as Bambi's.
+    posterior.attrs = {}
+    observed = {k: v for k, v in reader.groups.datasets.items() if k == "observed_data"}
+    groups = Groups({"posterior": posterior} | observed)
     if "clusters" in reader.references[0].kind and request.cluster is None:
         raise ValueError("The result was made with cluster=. Pass that here too.")
     if request.model is not None:
@@ -44,7 +41,8 @@ def recover(reader: Result, request: Request) -> Reading:
     else:
         if request.X is None or specification.needs_model or layout.followers:
             raise ValueError(
-                "X is missing, or is not all that the model needs. Pass the rows that were fitted, or the model as model=."
+                "X is missing, or is not all that the model needs. Pass the rows that were fitted, "
+                "or the model as model=."
             )
         constants = reader.groups.variables("constant_data") if reader.sampler else {}
         stored = {
@@ -54,20 +52,15 @@ def recover(reader: Result, request: Request) -> Reading:
         }
         if request.y is None or isinstance(request.y, str):
             name = specification.response if request.y is None else observed_name(groups, request.y)
-            stored["y"] = (
-                None
-                if (y := groups.variables("observed_data").get(str(name))) is None
-                else y.values
-            )
+            y = groups.variables("observed_data").get(str(name))
+            stored["y"] = None if y is None else y.values
         request = replace(request, **stored)
         if specification.extra_terms and request.offset is None:
             raise ValueError(f"The model has {specification.extra_terms}. Pass it as offset=.")
         model = TableModel.read(specification, posterior, request)
-        reading = Reading(
-            groups,
-            specification,
-            regressions_of(specification, posterior, model.rows(), model.parameters(posterior)),
-        )
+        parameters = model.parameters(posterior)
+        regressions = regressions_of(specification, posterior, model.rows(), parameters)
+        reading = Reading(groups, specification, regressions)
     _check_rows(reader, reading.regressions[0])
     return replace(reading, groups=Groups({"posterior": posterior}), model=None, derived=[])
 
@@ -85,7 +78,8 @@ def _check_rows(reader: Result, regression: Regression) -> None:
         slack = 1e-5 * (found.spread + abs(stored.mean[:-1]))
         if found.n != stored.n or (abs(found.stats.mean - stored.mean)[:-1] > slack + 1e-12).any():
             raise ValueError(
-                "This is not the design that the result was made from. Pass the same X and weights as to immerse."
+                "This is not the design that the result was made from. Pass the same X and weights "
+                "as to immerse."
             )
 
 
@@ -99,19 +93,16 @@ def read_truth(
     coordinates, mean = Coordinates(regression, Options()), regression.mean
     if not isinstance(truth, str):
         beta = _given_truth(truth, table.index, reader.specification.coding.names)
+        free = mean[p:] + (beta - mean[:p]) @ coordinates.follow
     elif kind == "dense":
-        beta = mean[:p].copy()
+        beta, free = np.split(mean.copy(), [p])
     elif kind == "sparse":
         loss = Loss(coordinates, Settings(PrunedLasso(), Structure(np.ones(p), None, [])), 1e-3)
-        point = refit(
-            loss,
-            loss.mean[None],
-            coordinates.scaling.by_slot(table["selected"].to_numpy(float))[None] > 0,
-        )
-        beta = coordinates.scaling.outward(point[0, : coordinates.size])
+        support = coordinates.scaling.by_slot(table["selected"].to_numpy(float)) > 0
+        point = refit(loss, loss.mean[None], support[None])[0]
+        beta, free = np.split(coordinates.outward(point), [p])
     else:
         raise ValueError(f"truth must be 'auto', 'dense', 'sparse' or numbers; got {truth!r}.")
-    free = mean[p:] + (beta - mean[:p]) @ coordinates.follow
     if regression.intercept_column and isinstance(truth, str):
         column, value = regression.intercept_column
         beta[column] += free[0] / value

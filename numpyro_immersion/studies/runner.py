@@ -6,19 +6,17 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.metadata import version
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from tqdm.auto import tqdm
 
+from ..comparison.methods import Named
 from ..errors import caution, listing
 from ..reports.credibility import check_coverage
 from .checkpoint import Checkpoint, Key
 from .data import DataSet, simulate
-from .fingerprint import fingerprint
-from .methods import Method, Named
 from .scoring import Outcome, Record, score_all
 from .settings import Setting
 from .tally import tally
@@ -26,6 +24,7 @@ from .tally import tally
 # Data sets in one task of an executor: enough to outweigh the cost of sending it.
 BATCH = 8
 
+Method = Callable[[DataSet], Any]
 Finished = list[tuple[Key, Record]]
 
 
@@ -43,15 +42,18 @@ class _Job:
     def __call__(self, replications: Sequence[int]) -> Finished:
         return [((self.name, number), self._replicate(number)) for number in replications]
 
-    def _replicate(self, number: int) -> Record:
+    def data(self, number: int) -> DataSet:
         # A data set depends on nothing else, so neither workers nor other settings can change it.
         stream = int.from_bytes(sha256(self.name.encode()).digest()[:8])
         seeds = np.random.SeedSequence(self.seed, spawn_key=(stream, number))
-        data = simulate(self.setting, seeds, self.coverage)
+        return simulate(self.setting, seeds, self.coverage)
+
+    def _replicate(self, number: int) -> Record:
+        data = self.data(number)
         return {name: self._apply(name, data, number) for name in self.methods}
 
     def _apply(self, name: str, data: DataSet, number: int) -> Outcome:
-        start = perf_counter() + data.seconds_saved
+        start = data.clock()
         try:
             answer = self.methods[name](data)
         except Exception as error:
@@ -59,7 +61,7 @@ class _Job:
                 return Outcome({}, np.nan, f"{type(error).__name__}: {error}")
             error.add_note(f"In the method {name!r}, on data set {number} of {self.name!r}.")
             raise
-        seconds = perf_counter() + data.seconds_saved - start
+        seconds = data.clock() - start
         return Outcome(score_all(name, answer, data), seconds, None)
 
 
@@ -84,8 +86,8 @@ def run(
         The ways to make data sets, by name.
     methods
         By name, each a `Pipeline`, a `Named`, a name that `compare` knows, or a function of a
-        `DataSet`. A function returns a table from `summary` or `selective.intervals`, a region from
-        `credible_region`, or a dict of those, whose entries are scored as "method/key".
+        `DataSet`. A function returns a trace, a table from `summary` or `selective.intervals`, a
+        region from `credible_region`, or a dict of those, whose entries are scored as "method/key".
     replications
         The number of data sets in each setting; all methods see the same ones.
     coverage
@@ -97,8 +99,8 @@ def run(
     executor
         A `concurrent.futures` executor or a Dask client; it changes no number but the times.
     checkpoint
-        A file that keeps each finished data set. A later call resumes from it, and may ask for more
-        replications.
+        A folder that gets a file for each finished data set. A later call resumes from it, and may
+        ask for more replications.
     count_failures
         Whether a method's exception is counted, with a warning, or stops the study.
     progressbar
@@ -114,30 +116,31 @@ def run(
         - along `subset` (all, signals, zeros): `mean_coverage`, `mean_length`, `relative_length`,
           `mean_inclusion` and `mean_selected`
         - `joint_coverage`, `radius`, `false_share`, `seconds`, `median_seconds` and `failures`
+
+    Examples
+    --------
+    >>> setting = ni.studies.Setting(ni.studies.RandomDesign(n=50, p=4), truth=[1, -1])
+    >>> study = ni.studies.run({"small": setting}, ["immersion", "least_squares"], replications=3)
+    >>> study["coverage"].shape
+    (1, 2, 4)
     """
     known = _read_methods(methods)
     _check(settings, replications, coverage, seed, executor)
     if reference is not None and reference.split("/")[0] not in {n.split("/")[0] for n in known}:
         raise ValueError(f"reference must be one of {listing(known)}; got {reference!r}.")
-    identity = {}
-    if checkpoint is not None:
-        parts: dict[str, Any] = {"seed": seed, "coverage": coverage}
-        parts["release"] = version("numpyro-immersion")
-        parts |= {f"setting {name}": setting for name, setting in settings.items()}
-        parts |= {f"method {name}": method for name, method in known.items()}
-        identity = {part: fingerprint(value) for part, value in parts.items()}
-    store = Checkpoint(checkpoint, identity)
+    jobs = [
+        _Job(name, setting, known, float(coverage), int(seed), count_failures)
+        for name, setting in settings.items()
+    ]
+    store = Checkpoint(checkpoint, {} if checkpoint is None else _identity(jobs))
 
     def is_done(key: Key) -> bool:
         record = store.records.get(key)
         return bool(record and (count_failures or not any(o.failure for o in record.values())))
 
     pending = [
-        (
-            _Job(name, setting, known, float(coverage), int(seed), count_failures),
-            [number for number in range(replications) if not is_done((name, number))],
-        )
-        for name, setting in settings.items()
+        (job, [number for number in range(replications) if not is_done((job.name, number))])
+        for job in jobs
     ]
     total = len(settings) * replications
     done = total - sum(len(numbers) for _, numbers in pending)
@@ -158,6 +161,20 @@ def run(
     _report_failures(records)
     result = tally(settings, list(known), records, reference)
     return result.assign_attrs(coverage=float(coverage), replications=replications, seed=seed)
+
+
+def _identity(jobs: list[_Job]) -> dict[str, Any]:
+    """What a checkpoint must share with a study. A setting counts by its first data set."""
+    first = jobs[0]
+    parts: dict[str, Any] = {"seed": first.seed, "coverage": first.coverage}
+    parts["release"] = version("numpyro-immersion")
+    parts |= {f"method {name}": method for name, method in first.methods.items()}
+    for job in jobs:
+        data = job.data(0)
+        # In single precision, since the last bits can differ from one machine to another.
+        arrays = [np.asarray(a, "float32") for a in (data.table.values, data.y, data.beta)]
+        parts[f"setting {job.name}"] = arrays, data.family, data.table.coding.names
+    return parts
 
 
 def _execute(

@@ -1,12 +1,11 @@
 """Score one method's answer on one data set, against the target of that method."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..comparison.fits import Fit, as_fit
+from ..comparison.fits import as_fit
 from ..errors import listing
 from ..reports.regions import Region
 from ..selective.targets import TARGET as SELECTIVE_TARGET
@@ -39,17 +38,18 @@ def blank_score(p: int) -> Score:
 
 
 def score_all(method: str, answer: Any, data: DataSet) -> dict[str, Score]:
-    if isinstance(answer, Mapping):
+    if isinstance(answer, dict):
         return {f"{method}/{key}": _score(method, each, data) for key, each in answer.items()}
     return {method: _score(method, answer, data)}
 
 
 def _score(method: str, answer: Any, data: DataSet) -> Score:
-    if isinstance(answer, pd.DataFrame) and answer.attrs.get("target") == SELECTIVE_TARGET:
-        answer = as_fit(answer, data.X, data.y, data.coverage)
-    if isinstance(answer, Fit):
-        return _score_table(answer.table, answer.true_values(data.X, data.beta))
-    if isinstance(answer, pd.DataFrame) and {"lower", "upper"} <= set(answer.columns):
+    is_table = isinstance(answer, pd.DataFrame)
+    if answer.attrs.get("target") == SELECTIVE_TARGET if is_table else hasattr(answer, "posterior"):
+        fit = as_fit(answer, data)
+        table = fit.table().reindex(data.table.coding.names)
+        return _score_table(table, fit.true_values(data.beta))
+    if is_table and {"lower", "upper"} <= set(answer.columns):
         return _score_table(_in_column_order(method, answer, data), data.beta)
     if isinstance(answer, Region):
         truth = {f"beta[{name}]": b for name, b in zip(data.table.coding.names, data.beta)}
@@ -58,7 +58,7 @@ def _score(method: str, answer: Any, data: DataSet) -> Score:
         return blank_score(len(data.beta))._replace(joint=float(covered), radius=answer.radius)
     raise TypeError(
         f"The method {method!r} returned a {type(answer).__name__}. It must return a table with "
-        "the columns lower and upper, as summary does, a region, or a dict of those."
+        "the columns lower and upper, as summary does, a trace, a region, or a dict of those."
     )
 
 
