@@ -1,4 +1,4 @@
-"""Run JAX in double precision, on a few array sizes, so that compiled code is reused and bounded."""
+"""Run JAX in double precision, on few array sizes, so that compiled code is reused and bounded."""
 
 import os
 from collections.abc import Callable, Hashable, Iterator
@@ -8,18 +8,28 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src import xla_bridge
 
 # Each compiled function holds about 10 MB and 100 memory maps.
 MOST_COMPILED = 64
-_first_user: list[int] = []
+_forked_after_jax = False
+
+
+def _note_fork() -> None:
+    """A child has none of the threads that JAX had started, and would wait for them for ever."""
+    global _forked_after_jax
+    # JAX has no public way to ask this without starting them.
+    _forked_after_jax = bool(getattr(xla_bridge, "_backends", None))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @contextmanager
 def double_precision() -> Iterator[None]:
     """Compute at once and in float64, whatever JAX's settings and even under the caller's `jit`."""
-    if not _first_user:
-        _first_user.append(os.getpid())
-    if _first_user[0] != os.getpid():
+    if _forked_after_jax:
         raise RuntimeError(
             "This process was forked after its parent had used JAX, which would hang here. Start "
             "workers with multiprocessing.get_context('spawn')."

@@ -12,7 +12,12 @@ from .labels import folded, match_names
 from .limits import check_predictors, check_table
 
 # A number as people type it, perhaps with a currency, a per cent sign or another kind of minus.
-NUMBER = r"\s*[-+\u2212\u2013(]?\s*[$\u20ac\u00a3\u00a5]?\s*-?[\d.,' ]*\d\.?([eE][-+]?\d+)?\s*[%$\u20ac)]?\s*"
+NUMBER = (
+    r"\s*[-+\u2212\u2013(]?\s*[$\u20ac\u00a3\u00a5]?\s*-?"
+    r"[\d.,' ]*\d\.?([eE][-+]?\d+)?\s*[%$\u20ac)]?\s*"
+)
+# What people type for a missing value. It says nothing of whether a column holds numbers.
+MISSING = r"\s*([-?.*_\u2013\u2014]*|#?n/?a|nan|null|none|missing|unknown)\s*"
 INTERCEPT_COLUMNS = ("intercept", "(intercept)", "const", "constant", "ones", "1")
 
 
@@ -106,29 +111,28 @@ class Coding:
         check_table(len(frame), len(self.columns))
         if not self.levels and not text:
             return frame[list(found.values())].to_numpy(float, na_value=np.nan)
-        labels = {s: self._labels(s, frame[found[s]]) for s in sources if s in self.levels}
+        factors = {source: frame[found[source]] for source in sources if source in self.levels}
+        _require_complete(factors)
+        codes = {source: self._codes(source, column) for source, column in factors.items()}
+        code_of = {s: {level: k for k, level in enumerate(self.levels[s])} for s in factors}
         values = np.empty((len(frame), len(self.columns)), order="F")
         for j, (_, source, level) in enumerate(self.columns):
-            values[:, j] = (
-                _numbers(frame[found[source]]) if level is None else labels[source] == level
-            )
+            if level is None:
+                values[:, j] = _numbers(frame[found[source]])
+            else:
+                values[:, j] = codes[source] == code_of[source][level]
         return values
 
-    def _labels(self, source: str, column: pd.Series) -> np.ndarray:
+    def _codes(self, source: str, column: pd.Series) -> np.ndarray:
+        """Each row's place among the factor's levels."""
         codes, seen = pd.factorize(column)
-        if (codes < 0).any():
-            raise RowError(
-                f"Column {source!r} of X lacks {(codes < 0).sum()} values, first in row ",
-                np.argmax(codes < 0),
-                ". Drop those rows, or give them a level of their own.",
-            )
         labels = match_names([_label(level) for level in seen], self.levels[source])
         if new := [level for level, label in zip(seen, labels) if label is None]:
             raise ValueError(
                 f"Column {source!r} of X has the new levels {listing(new)}; the known ones are "
                 f"{listing(self.levels[source])}. Recode or drop those rows."
             )
-        return np.array(labels, object)[codes]
+        return pd.Index(self.levels[source]).get_indexer(pd.Index(labels))[codes]
 
     def to_json(self) -> dict[str, Any]:
         columns = [[column.name, column.source, column.level] for column in self.columns]
@@ -154,6 +158,18 @@ def require_unique(names: Sequence[str]) -> None:
         raise ValueError(f"X has several columns named {listing(repeated)}. Rename them.")
 
 
+def _require_complete(factors: dict[str, pd.Series]) -> None:
+    gaps = {name: gap for name, column in factors.items() if (gap := column.isna().values).any()}
+    if gaps:
+        raise RowError(
+            f"X has {sum(gap.sum() for gap in gaps.values())} missing values in {listing(gaps)}, "
+            "first in row ",
+            min(gap.argmax() for gap in gaps.values()),
+            ". Drop those rows, or give them a level of their own with fillna. (pandas reads the "
+            "texts 'None' and 'NA' in a file as missing.)",
+        )
+
+
 def _label(level: object) -> str:
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
@@ -166,10 +182,19 @@ def _numbers(column: pd.Series) -> np.ndarray:
             f"Column {column.name!r} of X should hold numbers, but {stray.sum()} of its values are "
             f"text, first {column.iloc[stray.argmax()]!r} in row ",
             stray.argmax(),
-            ". Convert them (check the decimal and thousands separators, symbols and marks for missing values), or make the "
-            "column categorical.",
+            ". Convert them (check the decimal and thousands separators, symbols and marks for "
+            "missing values), or make the column categorical.",
         )
     return numbers.to_numpy(float, na_value=np.nan)
+
+
+def _is_mostly_numbers(column: pd.Series) -> bool:
+    """By its different values or by its rows."""
+    counts = column.value_counts()
+    text = pd.Series(list(map(str, counts.index)), dtype=object).str
+    numeric, known = text.fullmatch(NUMBER).values, ~text.fullmatch(MISSING, case=False).values
+    rows = counts.to_numpy()
+    return bool(2 * numeric.sum() > known.sum() or 2 * rows[numeric].sum() > rows[known].sum())
 
 
 def _levels(column: pd.Series) -> list[str] | None:
@@ -181,8 +206,7 @@ def _levels(column: pd.Series) -> list[str] | None:
     distinct = pd.Series(column.dropna().unique(), dtype=object)
     if distinct.empty or distinct.map(lambda value: isinstance(value, bool | np.bool_)).all():
         return None
-    numeric = distinct.astype(str).str.fullmatch(NUMBER)
-    if max(numeric.mean(), column.isin(distinct[numeric]).mean()) > 0.5:
+    if _is_mostly_numbers(column):
         return None
     levels = sorted({_label(level) for level in distinct})
     plain = pd.Series([folded(level) for level in levels])

@@ -54,6 +54,24 @@ def aligned(values: Any, wanted: pd.Index | None, name: str, other: str = "X") -
     return values[order] if isinstance(values, xr.DataArray) else values.iloc[order]
 
 
+def row_keys(index: pd.Index) -> np.ndarray:
+    """A number for each label of any kind, by which rows can be paired after saving."""
+    return pd.util.hash_pandas_object(index, index=False).to_numpy().view("int64")
+
+
+def as_pandas(values: Any) -> Any:
+    """A `DataArray` whose last axis has labels as a series or a frame; anything else as it is."""
+    is_labelled = isinstance(values, xr.DataArray) and values.ndim in (1, 2)
+    return values.to_pandas() if is_labelled and values.dims[-1] in values.indexes else values
+
+
+def column_labels(values: object) -> pd.Index | None:
+    """The labels along the last axis, if there are any."""
+    if isinstance(values, xr.DataArray):
+        return row_labels(values.T)
+    return values.columns if isinstance(values, pd.DataFrame) else row_labels(values)
+
+
 def match_names(wanted: Iterable[str], known: Iterable[str]) -> list[str | None]:
     """Each wanted name's spelling in `known`, overlooking case and outer spaces where safe."""
     exact = set(known)

@@ -35,3 +35,12 @@ def check_table(rows: int, columns: int) -> None:
             f"{MAX_TABLE_ENTRIES:,} values: it would need {8 * rows * columns / 1e9:,.0f} GB. Pass "
             "it to sufficient_stats in chunks, or as a sparse matrix."
         )
+
+
+def check_densified(rows: int, columns: int) -> None:
+    if rows * columns > MAX_ENTRIES:
+        raise ValueError(
+            f"This needs X dense, and {rows:,} rows of {columns:,} columns is past the limit of "
+            f"{MAX_ENTRIES:,} values: it would need {8 * rows * columns / 1e9:,.1f} GB. Use fewer "
+            "rows or columns; or sample_conjugate, which keeps X sparse."
+        )

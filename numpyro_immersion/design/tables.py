@@ -12,7 +12,7 @@ from scipy import sparse
 from ..errors import RowError, listing
 from .coding import Coding, require_unique
 from .labels import aligned, row_labels
-from .limits import check_predictors, check_table
+from .limits import check_densified, check_predictors, check_table
 
 # A NumPy, JAX or SciPy sparse array, a pandas or polars frame, or a DataArray.
 TableLike = Any
@@ -36,6 +36,8 @@ def as_frame(X: TableLike) -> pd.DataFrame | None:
         X = pd.DataFrame({column.name: _from_polars(column) for column in columns})
     elif isinstance(X, dict):
         X = pd.DataFrame([X] if all(map(np.isscalar, X.values())) else X)
+    elif isinstance(X, list) and X and isinstance(X[0], dict):
+        X = pd.DataFrame(X)
     if not isinstance(X, pd.DataFrame):
         return None
     if X.columns.equals(pd.RangeIndex(X.shape[1])) and all(t.kind in "fiub" for t in X.dtypes):
@@ -57,7 +59,7 @@ def read_table(X: TableLike, coding: Coding | None = None, *, keep_sparse: bool 
     frame = as_frame(X)
     if frame is None and coding and isinstance(X, pd.DataFrame | xr.DataArray) and X.ndim == 2:
         # Columns that are labelled 0, 1, 2 are names too, where the coding has those.
-        numbered = pd.DataFrame(np.asarray(X)).rename(columns=str)
+        numbered = pd.DataFrame(np.asarray(X), copy=False).rename(columns=str)
         frame = numbered if set(numbered) == set(coding.sources) else None
     if frame is not None:
         check_predictors(frame.shape[1], len(frame))
@@ -134,21 +136,22 @@ def with_seen_levels(
 
 
 def as_floats(values: TableLike, name: str) -> np.ndarray:
+    shape = getattr(values, "shape", ())
+    if len(shape) == 2 and getattr(values, "dtype", None) != np.float64:
+        check_table(*shape)
     try:
-        if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+        if not isinstance(values, pd.Series | np.ma.MaskedArray):
+            values = np.asarray(values)
+        if values.dtype.kind in "mM":
             raise TypeError("they are times; divide durations by a unit, such as one day")
+        if values.dtype.kind == "c":
+            raise TypeError("they are complex")
         if isinstance(values, pd.Series):
             return values.to_numpy(float, na_value=np.nan)
-        if np.iscomplexobj(values):
-            raise TypeError("they are complex")
-        if isinstance(values, np.ma.MaskedArray):
-            return np.ma.filled(values.astype(float), np.nan)
-        return np.asarray(values, float)
+        return np.ma.filled(values.astype(float, copy=False), np.nan)
     except (TypeError, ValueError) as error:
-        remedy = (
-            "Text goes in a data frame, and a model in model=." if name == "X" else "Convert it."
-        )
-        raise ValueError(f"{name} must hold real numbers ({error}). {remedy}") from error
+        remedy = " Text goes in a data frame, and a model in model=." if name == "X" else ""
+        raise ValueError(f"{name} must hold real numbers ({error}).{remedy}") from error
 
 
 def require_finite(values: np.ndarray, name: str, columns: list[str] | None = None) -> None:
@@ -167,8 +170,8 @@ def require_finite(values: np.ndarray, name: str, columns: list[str] | None = No
 def _matrix(X: TableLike) -> np.ndarray:
     if len(shape := getattr(X, "shape", ())) == 2:
         check_predictors(shape[1], shape[0])
-        if sparse.issparse(X) or getattr(X, "dtype", None) != np.float64:
-            check_table(*shape)
+        if sparse.issparse(X):
+            check_densified(*shape)
     values = as_floats(X.toarray() if sparse.issparse(X) else X, "X")
     if values.ndim not in (1, 2):
         raise ValueError(f"X must be a table of rows and columns; it has shape {values.shape}.")

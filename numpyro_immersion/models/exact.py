@@ -115,8 +115,8 @@ def sample_conjugate(
         stats = summarise_rows(table, y, weights)
         if not robust and y.any() and not y.all() and np.isin(y, (0, 1)).all():
             caution(
-                "y is all zeros and ones, but this model is Gaussian. Use sample_glm for a logistic "
-                "regression, or pass robust=True for a linear probability model."
+                "y is all zeros and ones, but this model is Gaussian. Use sample_glm for a "
+                "logistic regression, or pass robust=True for a linear probability model."
             )
 
     total = draws * chains
@@ -139,6 +139,8 @@ def sample_conjugate(
         {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()},
         stats,
         y=y,
+        index=table.index if table else None,
+        unidentified=None if prior_precision or scaling.wide else _unidentified(scaling),
         constants={"X": table and table.values, "weights": weights},
         estimate=estimate,
         log_likelihood=None if pointwise is None else pointwise.reshape(chains, draws, -1),
@@ -146,6 +148,18 @@ def sample_conjugate(
             "sampler": json.dumps({"intercept": bool(intercept), "robust": bool(robust)} | prior)
         },
     )
+
+
+def _unidentified(scaling: Scaling) -> np.ndarray:
+    """Under the flat prior, for each coefficient and then the intercept."""
+    aliases, column = scaling.aliases(), scaling.intercept_column()
+    if column is not None:
+        aliases = aliases[aliases[:, column] == 0]
+    level = abs(aliases @ scaling.centre) > 1e-6 * (abs(aliases) @ abs(scaling.centre))
+    found = aliases.any(axis=0)
+    if column is not None:
+        found[column] = level.any()
+    return np.append(found, level.any()) if scaling.options.centre and column is None else found
 
 
 def _sandwich(
@@ -229,11 +243,9 @@ def _with_flat_prior(
         )
     else:
         normal = _normal(scaling.geometry, scaling.covariance, ridge, weight, total, rng)
-    noise = (
-        normal.noise
-        if normal.noise.shape[1] == len(scaling.constant)
-        else np.empty((total, len(scaling.constant)))
-    )
+    # In place where it fits, since a wide design's draws take hundreds of megabytes.
+    shape = total, len(scaling.constant)
+    noise = normal.noise if normal.noise.shape == shape else np.empty(shape)
     for draws in batches(total, CHUNK_ENTRIES // noise.shape[1]):
         noise[draws] = scaling.outward(normal.noise[draws])
     return _Normal(scaling.outward(normal.mean), noise), _Noise(sigma, df)
@@ -262,10 +274,8 @@ def _normal(
     noise = _standard_normals(geometry, covariance, total, rng)
     if not geometry.factored:
         order = _data_order(geometry, covariance)
-        upper, rank = (
-            cholesky(geometry.submatrices(order) + ridge * np.eye(geometry.size)),
-            order.argsort(),
-        )
+        rank = order.argsort()
+        upper = cholesky(geometry.submatrices(order) + ridge * np.eye(geometry.size))
         root = solve_triangular(upper, np.eye(geometry.size) / np.sqrt(weight))[rank][:, rank]
         return _Normal(cho_solve((upper, False), covariance[order])[rank], noise @ root.T)
     # In O(n^2 p): outside the span of the rows, the posterior is the prior.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..design.labels import aligned, is_numbering, match_names
+from ..design.labels import aligned, is_numbering, match_names, positions, row_labels
 from ..design.tables import (
     Table,
     TableLike,
@@ -22,7 +22,7 @@ from ..design.tables import (
 from ..errors import listing
 from ..families import Law
 from ..regression import Parameter, Rows
-from ..traces.containers import SAMPLE_DIMS
+from ..traces.containers import SAMPLE_DIMS, Groups
 from ..traces.layout import as_variables, by_draw, coordinate, draw_count, in_order_of, spread_draws
 from ..traces.specification import Specification
 from .base import CHECKED_DRAWS, Request, scalar_parameter
@@ -48,18 +48,13 @@ class TableModel:
     ) -> "TableModel":
         table = read_table(request.X, specification.coding, keep_sparse=True)
         block_dim, n = specification.layout.block_dim, table.values.shape[0]
-        by_row = {
-            "offset": None
-            if request.offset is None
-            else _read_offset(request.offset, table, posterior),
-            "trials": None
-            if request.trials is None
-            else _each_row(request.trials, "trials", table),
-            "weights": read_weights(request.weights, table),
-            "clusters": None
-            if request.cluster is None
-            else read_labels(request.cluster, "cluster", table.index, n),
-        }
+        by_row = {"weights": read_weights(request.weights, table)}
+        if request.offset is not None:
+            by_row["offset"] = _read_offset(request.offset, table, posterior)
+        if request.trials is not None:
+            by_row["trials"] = _each_row(request.trials, "trials", table)
+        if request.cluster is not None:
+            by_row["clusters"] = read_labels(request.cluster, "cluster", table.index, n)
         X, y, block = table.values, request.y, None
         if block_dim and specification.per_outcome:
             outcomes = coordinate(posterior, block_dim)
@@ -200,6 +195,26 @@ def is_own_label(values: xr.DataArray) -> bool:
     """Whether an array from a trace has the user's labels for its rows, each once."""
     index = values.indexes.get(values.dims[0])
     return index is not None and index.is_unique and not is_numbering(index)
+
+
+def in_order_of_rows(groups: Groups, response: str | None, X: TableLike) -> Groups:
+    """The trace with its rows as X has them, where both have the same labels.
+
+    The trace gives way, since the caller's other arrays go by the positions of X.
+    """
+    y, labels = groups.variables("observed_data").get(str(response)), row_labels(X)
+    if y is None or not y.ndim or not is_own_label(y) or labels is None:
+        return groups
+    own = y.indexes[y.dims[0]]
+    if len(labels) != len(own) or labels.equals(own) or not labels.is_unique:
+        return groups
+    order = positions(labels, own, "the rows")
+    return groups if (order < 0).any() else with_rows(groups, str(y.dims[0]), order)
+
+
+def with_rows(groups: Groups, dim: str, order: np.ndarray) -> Groups:
+    datasets = {k: v.isel({dim: order}, missing_dims="ignore") for k, v in groups.datasets.items()}
+    return replace(groups, datasets=datasets)
 
 
 def _read_outcomes(y: TableLike, table: Table, dim: str, outcomes: list[str]) -> np.ndarray:

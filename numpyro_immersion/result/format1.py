@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ..coordinates import Coordinates
+from ..design.coding import Coding
 from ..design.moments import stack_statistics, unstack_statistics
 from ..design.scaling import Options
 from ..design.statistics import SufficientStats
@@ -20,71 +21,87 @@ from ..reference.linear import least_squares
 from ..reference.wide import double_selection, sparse_pilot
 from ..regression import Regression
 from ..traces.containers import Groups
-from ..traces.layout import coordinate, own_dims
+from ..traces.layout import coordinate, own_dims, size
+from .names import IMMERSION, STATISTICS
+
+UNCHANGED = (
+    "coding",
+    "parameters",
+    "shift",
+    "per_outcome",
+    "extra_terms",
+    "response",
+    "needs_model",
+)
 
 
 def migrate(groups: Groups, name: str) -> tuple[Groups, list[Reference]]:
-    record, posterior, datasets = groups[name], groups["posterior"], dict(groups.datasets)
-    old, references = json.loads(record.attrs["specification"]), []
-    layout, sources = old["layout"], [column[1] for column in old["coding"]["columns"]]
-    names = [*layout["coefficients"], *filter(None, [layout["intercept"]])]
-    specification = {
-        **layout,
-        **{
-            key: old[key] for key in ("coding", "parameters", "shift", "per_outcome", "extra_terms")
-        },
-        **{key: old[key] for key in ("response", "needs_model")},
+    """`name` is the group that holds the record."""
+    record, posterior = groups[name], groups["posterior"]
+    old = json.loads(record.attrs["specification"])
+    record = record.assign_attrs(
+        specification=json.dumps(_specification(old, posterior)),
+        labels=json.dumps(_labels(old, posterior)),
+    )
+    if name != IMMERSION:
+        return replace(groups, datasets=groups.datasets | {name: record}), []
+    settings = json.loads(record.attrs["settings"])
+    stats, blocks = [], []
+    for own, (gain, centre, column) in zip(
+        unstack_statistics(groups[STATISTICS]), settings["blocks"]
+    ):
+        stats.append(_weighted(own, gain, centre))
+        intercept = None if column is None else [column, float(own.mean[column])]
+        blocks.append({"centre": centre, "absorbed": 0, "intercept_column": intercept})
+    settings |= {"blocks": blocks, "wide": "debiased_posterior" in groups, "terms": None}
+    rows = np.reshape([own.n for own in stats], record["sigma"].shape)
+    record = record.assign(
+        noise=record["sigma"] / np.sqrt(rows), inflation=xr.ones_like(record["scaled_lam"])
+    ).assign_attrs(settings=json.dumps(settings))
+    datasets = groups.datasets | {name: record, STATISTICS: stack_statistics(stats)}
+    references = [_reference(stats[0], blocks[0])] if _has_reference(old, settings, stats) else []
+    return replace(groups, datasets=datasets), references
+
+
+def _specification(old: dict[str, Any], posterior: xr.Dataset) -> dict[str, Any]:
+    coding, coefficients = Coding.from_json(old["coding"]), old["layout"]["coefficients"]
+    terms = coding.sources
+    if len(coefficients) > 1:
+        # Bambi has a variable for each term.
+        owners = [name for name in coefficients for _ in range(size(posterior, [name]))]
+        terms = [
+            owner if own_dims(posterior, owner) == [f"{owner}_dim"] else source
+            for owner, source in zip(owners, terms)
+        ]
+    return {
+        **old["layout"],
+        **{key: old[key] for key in UNCHANGED},
         "unpenalised": [],
         "followers": [],
-        "terms": sources,
+        "terms": terms,
         "family": old["family_name"],
         "link": None,
         "draws_alone": None,
         "index_holds_labels": None,
-        "reference_levels": {
-            source: levels[0]
-            for source, levels in old["coding"]["levels"].items()
-            if len(levels) > 1 and source in sources
-        },
+        "reference_levels": coding.reference_levels,
     }
-    if len(layout["coefficients"]) > 1:
-        owners = [n for n in layout["coefficients"] for _ in range(posterior[n][0, 0].size)]
-        specification["terms"] = [
-            o if own_dims(posterior, o) == [f"{o}_dim"] else s for o, s in zip(owners, sources)
-        ]
-    columns = [column[0] for column in old["coding"]["columns"]]
-    labels = {
-        n: {d: _saved_order(coordinate(posterior, d), columns) for d in own_dims(posterior, n)}
-        for n in names
-    }
-    attrs = {"specification": json.dumps(specification), "labels": json.dumps(labels)}
-    if "settings" in record.attrs:
-        settings = json.loads(record.attrs["settings"])
-        stats = [
-            _weighted(s, *block[:2])
-            for s, block in zip(unstack_statistics(groups["sufficient_stats"]), settings["blocks"])
-        ]
-        datasets["sufficient_stats"] = stack_statistics(stats)
-        blocks = [
-            {
-                "centre": centre,
-                "absorbed": 0,
-                "intercept_column": None if column is None else [column, float(s.mean[column])],
-            }
-            for s, (_, centre, column) in zip(stats, settings["blocks"])
-        ]
-        settings |= {"blocks": blocks, "wide": "debiased_posterior" in groups, "terms": None}
-        attrs["settings"] = json.dumps(settings)
-        if _has_reference(old, settings, stats):
-            references = [_reference(stats[0], blocks[0])]
-        noise = record["sigma"] / np.sqrt([s.n for s in stats]).reshape(record["sigma"].shape)
-        record = record.assign(noise=noise, inflation=xr.ones_like(record["scaled_lam"]))
-    return replace(groups, datasets=datasets | {name: record.assign_attrs(attrs)}), references
 
 
-def _saved_order(found: list[str], columns: list[str]) -> list[str]:
-    """Format 1 kept no labels, but those of a vector were X's column names or a numbering."""
-    return columns if set(found) <= set(columns) else found
+def _labels(old: dict[str, Any], posterior: xr.Dataset) -> dict[str, dict[str, list[str]]]:
+    """Format 1 kept no labels, but those of its one vector were X's column names or a numbering."""
+    layout, columns = old["layout"], Coding.from_json(old["coding"]).names
+    numbers = [str(number) for number in range(len(columns) + 1)]
+
+    def saved(dim: str) -> list[str]:
+        found = coordinate(posterior, dim)
+        is_whole = dim != layout["block_dim"] and len(layout["coefficients"]) == 1
+        for order in columns, numbers[:-1], numbers[1:]:
+            if set(found) <= set(order):
+                return order if is_whole else [label for label in order if label in found]
+        return found
+
+    names = [*layout["coefficients"], *filter(None, [layout["intercept"]])]
+    return {name: {dim: saved(dim) for dim in own_dims(posterior, name)} for name in names}
 
 
 def _weighted(stats: SufficientStats, gain: float, centre: bool) -> SufficientStats:

@@ -70,7 +70,8 @@ class Result:
         self.specification, self.layout = specification, specification.layout
         if lost := [name for name in self.layout.names if name not in self.groups["posterior"]]:
             raise ValueError(
-                f"The posterior has lost {listing(lost)}. Pass the whole result, and choose with var_names=."
+                f"The posterior has lost {listing(lost)}. Pass the whole result, and choose with "
+                "var_names=."
             )
         self.posterior = self.group("posterior")
 
@@ -163,10 +164,8 @@ class Result:
 
     def labelled(self, values: np.ndarray, names: Sequence[str]) -> xr.Dataset:
         """One value for each entry, as variables with the trace's own coordinates."""
-        dataset, own = (
-            with_coords(unflatten(values, self.posterior, names), self.posterior),
-            self.groups["posterior"],
-        )
+        dataset = with_coords(unflatten(values, self.posterior, names), self.posterior)
+        own = self.groups["posterior"]
         if self.posterior is own:
             return dataset
         shared = [str(dim) for dim in dataset.dims if dim in own.dims]
@@ -220,7 +219,7 @@ class Result:
         )
 
     def by_entry(self, values: Any, names: Sequence[str], fill: Any) -> np.ndarray:
-        """Values for each block's first entries, (blocks, columns), placed among those of `names`."""
+        """Values of each block's first entries, (blocks, columns), among those of `names`."""
         values = np.asarray(values).reshape(len(self.entries), -1)
         placed = np.full(
             len(self.labels(self.layout.names)) + 1, fill, np.result_type(values, np.array(fill))
@@ -229,7 +228,7 @@ class Result:
         return placed[self.places(names)]
 
     def terms(self, names: Sequence[str], *, labelled: bool = False) -> list[str]:
-        """The term of each entry. With `labelled`, one that stands alone keeps its entry's label."""
+        """The term of each entry. With `labelled`, one that stands alone keeps its own label."""
         own, blocks = self.specification.terms, len(self.entries)
         shared = {
             term
@@ -253,6 +252,13 @@ class Result:
         """One for each coefficient vector; none where the data or the likelihood were unknown."""
         return read_references(self.groups[REFERENCE]) if REFERENCE in self.groups else []
 
+    def unidentified(self, names: Sequence[str]) -> np.ndarray:
+        """Which entries can change, with others, and leave every fitted value as it is."""
+        if "unidentified" in self.record:
+            return self.by_entry(self.record["unidentified"].values != 0, names, False)
+        aliased = [reference.aliases.any(axis=0) for reference in self.references]
+        return self.by_entry(aliased or np.zeros(self.entries.shape, bool), names, False)
+
     def with_rows(self, regression: Regression, block: int) -> Regression:
         """The regression with the rows that the result kept of it."""
         return read_rows(self.group(ROWS), regression, block)
@@ -262,13 +268,15 @@ def _in_saved_order(dataset: xr.Dataset, name: str, dims: dict[str, list[str]]) 
     for dim, saved in dims.items():
         if dim not in dataset[name].dims:
             raise ValueError(
-                f"{name!r} has lost its dimension {dim!r}. Select with a list, as in sel({dim}=[...])."
+                f"{name!r} has lost its dimension {dim!r}. Select with a list, as in "
+                f"sel({dim}=[...])."
             )
         if (found := coordinate(dataset, dim)) != saved:
             order = positions(saved, found, dim)
             if (order >= 0).sum() < len(found):
                 raise ValueError(
-                    f"The labels of {dim!r} are not those of the fit, {listing(saved)}. Relabel the trace before immerse."
+                    f"The labels of {dim!r} are not those of the fit, {listing(saved)}. Relabel "
+                    "the trace before immerse."
                 )
             values = dataset[dim].values[order] if (order >= 0).all() else saved
             dataset = (

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from ..design.labels import row_keys
 from ..design.moments import stack_statistics
 from ..design.statistics import SufficientStats
 from ..families import GAUSSIAN, Family
@@ -39,6 +41,8 @@ def fitted_trace(
     *,
     family: Family = GAUSSIAN,
     y: np.ndarray | None = None,
+    index: pd.Index | None = None,
+    unidentified: np.ndarray | None = None,
     constants: Mapping[str, Any] | None = None,
     estimate: Mapping[str, Any] | None = None,
     selected: np.ndarray | None = None,
@@ -50,7 +54,9 @@ def fitted_trace(
 
     `samples` holds `beta`, usually `intercept`, and anything else, as (chain, draw, ...); vectors
     lie along `feature`. `constants` may hold X, weights, offset and trials. `selected` marks the
-    entries of `beta` that are in each draw's model, where its zeros do not show that.
+    entries of `beta` that are in each draw's model, where its zeros do not show that. `index`
+    holds the labels of X's rows. `unidentified` marks the entries of `beta` and `intercept` of
+    which neither the data nor the prior say anything.
     """
     coding = stats.coding
     coords = {"feature": coding.names} if coding.named else {}
@@ -71,6 +77,10 @@ def fitted_trace(
     fit = with_coords(exact, posterior).assign_attrs(
         attrs or {}, method=method, **record(specification, posterior)
     )
+    if index is not None and not index.equals(pd.RangeIndex(len(index))):
+        fit["row_keys"] = "obs", row_keys(index)
+    if unidentified is not None and unidentified.any():
+        fit["unidentified"] = "entry", unidentified.astype("int8")
     datasets = {"posterior": posterior, FIT: fit, STATISTICS: stack_statistics([stats])}
     if selected is not None:
         datasets[SELECTION] = draws_dataset({"beta": selected.astype("int8")}, dims, coords)

@@ -1,5 +1,7 @@
 """Data as users bring it: untidy, degenerate or wrong."""
 
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -125,14 +127,6 @@ def test_a_column_of_ones_is_the_intercept(diabetes, diabetes_sparse, analyse):
     assert_same(table, expected, 1e-3)
 
 
-def test_another_constant_column_is_named_and_zero(diabetes, diabetes_sparse, analyse):
-    X, y = diabetes
-    table = analyse(X.assign(tenth=0.1), y, draws=200)
-    assert "Constant, and so set to zero: 'beta[tenth]'" in repr(table)
-    assert_same(table[:10], ni.summary(diabetes_sparse))
-    assert not table.loc["beta[tenth]", ["estimate", "inclusion", "selected"]].any()
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -249,15 +243,69 @@ def test_a_dummy_with_one_row_survives_cross_validation(diabetes, analyse):
     assert table.loc["beta[bmi]", "selected"]
 
 
-def test_sizes_past_the_limits_are_refused_at_once(diabetes):
-    with pytest.raises(ValueError, match=r"past the limit.*GB"):
-        ni.sample_conjugate(*diabetes, draws=10**9)
-    with pytest.raises(ValueError, match=r"20,000 predictors is past the limit.*GB"):
-        ni.sample_conjugate(np.broadcast_to(1.0, (10**6, 20_000)), np.zeros(10**6))
-
-
 def test_a_binary_response_is_not_silently_gaussian(diabetes):
     X, y = diabetes
     with pytest.warns(ni.ImmersionWarning, match="zeros and ones"):
         ni.sample_conjugate(X, y > 150, draws=5)
     ni.sample_conjugate(X, y > 150, draws=5, robust=True)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda t: t, lambda t: t.values, lambda t: list(t.values), lambda t: pl.Series(t.values)],
+)
+def test_a_duration_is_refused(diabetes, convert):
+    X, y = diabetes
+    with pytest.raises(ValueError, match="divide durations by a unit"):
+        ni.sample_conjugate(X, convert(pd.to_timedelta(y.mask(y.index == 3), unit="D")))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["26%", "27%", "31%"],
+        ["$2.6", "$1,200.50", "$3"],
+        ["\u22121", "2", "\u22123"],
+        ["0", "1", "?", "."],
+        ["0", "1", "?", "?", "?", ".", "n/a", "", "NULL"],
+    ],
+)
+def test_numbers_in_text_do_not_become_a_factor(diabetes, values):
+    X, y = diabetes
+    with pytest.raises(ValueError, match=r"'typed' of X should hold numbers.*symbols and marks"):
+        ni.sample_conjugate(X.assign(typed=np.resize(values, len(X))), y)
+
+
+@pytest.mark.parametrize("values", [["1-2", "3-4", "5+"], ["none", "some"], ["+", "-", "?"]])
+def test_levels_with_digits_or_signs_are_a_factor(diabetes, values):
+    X, y = diabetes
+    dense = ni.sample_conjugate(X.assign(band=np.resize(values, len(X))), y, draws=2)
+    assert dense.posterior.sizes["feature"] == 9 + len(values)
+
+
+def test_the_reference_level_is_well_filled_and_shown(players):
+    X, y = players
+    league = X["league"].mask(X.index == 0, "abroad")
+    commonest = league.mode().item()
+    ordered = pd.Categorical(league, ["abroad", "east", "north", "west"])
+    for column, reference in (league, commonest), (ordered, "abroad"):
+        frame = X.assign(league=column)
+        table = ni.summary(ni.immerse(ni.sample_conjugate(frame, y, draws=20), frame))
+        assert f"beta[league_{reference}]" not in table.index
+        assert re.search(rf"beta\[league_{reference}\] +reference", repr(table))
+        chunks = [(frame[:50], y[:50]), (frame[50:], y[50:])]
+        assert [f"beta[{name}]" for name in ni.sufficient_stats(chunks).names] == list(table.index)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda X: X.to_dict("list"),
+        lambda X: X.to_dict("records"),
+        lambda X: pl.DataFrame(X.to_dict("list")).lazy(),
+    ],
+)
+def test_dicts_and_lazy_frames_are_tables(diabetes, diabetes_dense, convert):
+    X, y = diabetes
+    dense = ni.sample_conjugate(convert(X), y, draws=200, chains=2)
+    assert_same(dense.posterior["beta"], diabetes_dense.posterior["beta"])

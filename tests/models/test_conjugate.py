@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
 from scipy import stats
 
@@ -82,14 +83,35 @@ def test_the_papers_prior_gives_its_closed_form(rng, shape):
     np.testing.assert_allclose(np.cov(scaled.T), inverse, atol=0.03 * inverse.max())
 
 
-def test_statistics_give_the_same_draws_and_table(diabetes, diabetes_dense, diabetes_sparse):
+def test_statistics_give_the_same_draws_and_table(diabetes, diabetes_dense, diabetes_lasso):
     X, y = diabetes
     pooled = ni.sufficient_stats(X[:100], y[:100]) + ni.sufficient_stats(X[100:], y[100:])
     trace = ni.sample_conjugate(pooled, draws=200, chains=2)
     np.testing.assert_allclose(trace.posterior["beta"], diabetes_dense.posterior["beta"], atol=1e-8)
-    for result in ni.immerse(trace, pooled), ni.immerse(trace), ni.immerse(trace, X):
-        tables = (ni.summary(r) for r in (result, diabetes_sparse))
-        np.testing.assert_allclose(*(table.astype(float) for table in tables), atol=1e-4)
+    expected = ni.summary(diabetes_lasso, calibration="general").astype(float)
+    for given in pooled, None, X:
+        result = ni.immerse(trace, given, lam="cp")
+        found = ni.summary(result, calibration="general").astype(float)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_statistics_alone_assume_equal_variances_and_say_so(diabetes):
+    X, y = diabetes
+    dense, law = ni.sample_conjugate(ni.sufficient_stats(X, y), draws=20), least_squares(X, y)
+    table = ni.summary(ni.immerse(dense, keep=list(X)), var_names=["beta", "intercept"])
+    assert "assuming equal variances" in table.attrs["caption"]
+    np.testing.assert_allclose(table[["lower", "upper"]].T, law.interval(0.95))
+    assert "HC2" in ni.summary(ni.immerse(dense, X, y=y)).attrs["caption"]
+
+
+def test_robust_draws_have_the_hc2_covariance(rng):
+    X = rng.normal(size=(400, 2)) + 1
+    y, weights = X[:, 0] + abs(X[:, 1]) * rng.normal(size=400), rng.uniform(0.5, 2, 400)
+    trace = ni.sample_conjugate(X, y, weights=weights, robust=True, draws=20_000)
+    fit = sm.WLS(y, sm.add_constant(X, prepend=False), weights).fit(cov_type="HC2")
+    draws = np.column_stack([flat_draws(trace, name) for name in ("beta", "intercept")])
+    scale = np.outer(fit.bse, fit.bse)
+    np.testing.assert_allclose(np.cov(draws.T) / scale, fit.cov_params() / scale, atol=0.025)
 
 
 def test_nearly_collinear_float32_data_is_solved_in_double_precision(rng):

@@ -1,11 +1,12 @@
 """How the files here were written. It runs under release 0.1.0 only.
 
-Beside each trace are the table and the mean predictions that the release gave for it.
+Beside each trace are the table, the mean predictions and the inclusion path that the release gave.
 """
 
 import json
 from pathlib import Path
 
+import arviz
 import bambi
 import jax
 import numpy as np
@@ -88,3 +89,10 @@ trace = model.fit(25, 300, chains=2, cores=1, random_seed=0, progressbar=False)
 save("bambi", ni.immerse(trace, model=model), data, model=model)
 
 (HERE / "predictions.json").write_text(json.dumps(predictions, indent=1) + "\n")
+
+paths = {}
+for file in sorted(HERE.glob("*.nc")):
+    if file.stem not in ("statistics", "dense", "horseshoe", "bootstrap"):
+        path = ni.inclusion_path(arviz.from_netcdf(file), [0.5, 0.1])
+        paths[file.stem] = [value for a in path.values() for value in a.values.ravel().tolist()]
+(HERE / "paths.json").write_text(json.dumps(paths) + "\n")
