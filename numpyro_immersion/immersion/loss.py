@@ -17,6 +17,7 @@ import numpy as np
 from ..coordinates import Coordinates
 from ..penalties import PrunedLasso
 from ..penalties.base import FunctionMap
+from ..reference.wide import sparse_pilot
 from ..solver import TOLERANCE, Geometry, Problem, Solution
 from ..solver.exact import Metric
 from ..threads import batches
@@ -95,6 +96,15 @@ class Loss:
             return scaling.factors
         return scaling.factors * np.sqrt(scaling.by_slot(self.inflation).clip(min=1))
 
+    @cached_property
+    def _proposal(self) -> np.ndarray | None:
+        """In a wide design, the pruned lasso also searches from the support that fits y best."""
+        scaling = self.coordinates.scaling
+        is_searched = scaling.wide and isinstance(self.settings.penalty, PrunedLasso)
+        if not (is_searched and scaling.response_variance) or self.coordinates.regression.pooled:
+            return None
+        return np.isin(np.arange(self.coordinates.size), sparse_pilot(scaling).support)
+
     def chunks(self) -> list[slice]:
         """Runs of draws that bound the working memory."""
         regression = self.coordinates.regression
@@ -112,6 +122,7 @@ class Loss:
             np.ascontiguousarray(dense[:, : self.coordinates.size]),
             lam,
             self.factors,
+            proposal=self._proposal,
             max_iter=self.settings.max_iter,
             exact=exact,
             draws=np.arange(len(dense)),

@@ -14,11 +14,12 @@ from ..design.statistics import SufficientStats
 from ..errors import caution
 from ..penalties import PrunedLasso
 from ..penalties.pruned import refit_on_support
+from ..threads import batches
 from .loss import Loss
 
 GRID_SIZE, WIDE_GRID_SIZE, GRID_BATCH, CROSS_VALIDATION_GRID_SIZE = 64, 16, 32, 100
-# A wide design's grid goes on, a decade at a time, while its best score is above this many n.
-UNDERFIT, MOST_EXTENSIONS = 1.3, 3
+# A wide design's grid is halved, in this many steps, until the fit comes down to the noise.
+HALVING_STEPS, MOST_HALVINGS = 4, 10
 # The least threshold of the pruned lasso, in standard errors.
 LEAST_THRESHOLD = 2.0
 
@@ -41,12 +42,10 @@ def tune(loss: Loss, folds: np.ndarray | None) -> Tuning:
         return Tuning(universal(loss), {})
     tuning = _cross_validate(loss, folds) if rule.startswith("cv") else _minimise_criterion(loss)
     grid, scores = tuning.curve["curve_lam"], tuning.curve["curve_score"]
-    # Our own grids run from the empty model to one that is as good as unpenalised.
-    edges = (
-        (0, len(grid) - 1)
-        if settings.grid is not None
-        else (len(grid) - 1,) * loss.coordinates.scaling.wide
-    )
+    # Our own grids run from the empty model to one that fits down to the noise. Only that of
+    # cross-validation on a wide design can end sooner.
+    edges = [len(grid) - 1] if loss.coordinates.scaling.wide and rule.startswith("cv") else []
+    edges = edges if settings.grid is None else [0, len(grid) - 1]
     if len(grid) > 1 and (best := np.nanargmin(scores)) in edges and grid[best] > 0:
         caution(
             f"The best lam, {grid[best]:.3g}, is the {'smallest' if best else 'largest'} of those "
@@ -92,27 +91,28 @@ def _minimise_criterion(loss: Loss) -> Tuning:
     """Cp or BIC: the loss of the projected mean in chi-square units, plus a cost for its size."""
     scaling, grid = loss.coordinates.scaling, loss.settings.grid
     cost = np.log(scaling.n) if loss.settings.rule == "bic" else 2.0
-    extensions = MOST_EXTENSIONS if grid is None and scaling.wide else 0
+    can_extend = grid is None and scaling.wide
 
     def criterion(lams: np.ndarray) -> np.ndarray:
-        """NaN where it cannot win."""
-        scores = np.full(len(lams), np.nan)
-        for first in range(0, len(lams), GRID_BATCH):
-            points, lost = loss.path(loss.mean, lams[first : first + GRID_BATCH])
+        """The losses and the scores, (2, lams); NaN where a lam cannot win."""
+        found = np.full((2, len(lams)), np.nan)
+        for part in batches(len(lams), GRID_BATCH):
+            points, lost = loss.path(loss.mean, lams[part])
             sizes = np.count_nonzero(points[:, : loss.coordinates.size], axis=1)
-            scores[first : first + GRID_BATCH] = lost / loss.noise**2 + cost * sizes
-            if cost * sizes[-1] > np.nanmin(scores) + 3 * cost:
+            found[:, part] = lost / loss.noise**2, lost / loss.noise**2 + cost * sizes
+            if cost * sizes[-1] > np.nanmin(found[1]) + 3 * cost:
                 break
-        return scores
+        return found
 
     grid = _noise_grid(loss) if grid is None else grid
-    scores = criterion(grid)
-    # Nearly collinear columns need a far smaller lam before the fit comes down to the noise.
-    for _ in range(extensions):
-        if not np.nanmin(scores) > UNDERFIT * scaling.n:
+    found = criterion(grid)
+    # Nearly collinear columns need a far smaller lam than others.
+    for _ in range(MOST_HALVINGS * can_extend):
+        if not found[0, -1] > scaling.n:
             break
-        lower = grid[-1] * np.geomspace(1, 0.1, WIDE_GRID_SIZE + 1)[1:]
-        grid, scores = np.r_[grid, lower], np.r_[scores, criterion(lower)]
+        lower = grid[-1] * np.geomspace(1, 0.5, HALVING_STEPS + 1)[1:]
+        grid, found = np.r_[grid, lower], np.hstack([found, criterion(lower)])
+    scores = found[1]
     # Among equals the sparsest draws, but no sparser than it takes to reach the sparsest estimate.
     best = np.flatnonzero(scores <= np.nanmin(scores) + 1e-4)
     return Tuning(

@@ -1,4 +1,4 @@
-"""The default map: a lasso proposes each draw's terms, and only those that earn their place stay."""
+"""The default map: a lasso proposes each draw's terms, and those that earn their place stay."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -9,7 +9,7 @@ from scipy import special
 
 from ..solver import Array, Geometry, Problem, Solution, solve_exactly
 from ..solver.exact import local_problem
-from ..solver.supports import candidates, prune, refit, search, support_cost
+from ..solver.supports import candidates, objective, prune, refit, search, support_cost
 from .base import Map
 from .convex import Lasso
 
@@ -23,7 +23,7 @@ class PrunedLasso(Map):
 
     An adaptive lasso proposes each draw's terms. They are refitted, and while some term falls
     short, the weakest is dropped and the rest are refitted. With more predictors than rows, a
-    forward search proposes them.
+    stepwise search proposes them.
 
     In `immerse`, lam / 2 is t standard errors, where t^2 = 2 log(p) by default. The lasso then lets
     in what exceeds t - 1, and a term of k columns must pass the chi-square quantile on k degrees of
@@ -39,7 +39,8 @@ class PrunedLasso(Map):
         geometry, (costs, least) = problem.geometry, _costs(problem)
         pull, kept = geometry.times(problem.theta), np.broadcast_to(costs == 0, problem.theta.shape)
         if geometry.factored:
-            u, iterations = search(geometry, pull, kept, costs, least), np.zeros(len(pull), "int32")
+            u = _search_wide(problem, pull, kept, costs, least)
+            iterations = np.zeros(len(pull), "int32")
         else:
             support, _, iterations = _propose(replace(problem, exact=None), least)
             u = prune(geometry, pull, support | kept, costs)
@@ -99,6 +100,20 @@ def _propose(problem: Problem, least: np.ndarray) -> Solution:
     lasso = replace(problem, factors=weights, start=None, tolerance=PROPOSAL_TOLERANCE)
     solution = Lasso().apply(lasso)
     return solution._replace(coefficients=geometry.magnitude(solution.coefficients) > 0)
+
+
+def _search_wide(
+    problem: Problem, pull: np.ndarray, kept: np.ndarray, costs: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """The better of the stepwise searches from no terms and from the proposal."""
+    geometry = problem.geometry
+    u = search(geometry, pull, kept, costs, least)
+    if problem.proposal is not None and problem.proposal.any():
+        proposed = (geometry.magnitude(problem.proposal * 1.0) > 0) & np.isfinite(costs)
+        other = search(geometry, pull, kept | proposed, costs, least)
+        better = objective(geometry, pull, other, costs) < objective(geometry, pull, u, costs)
+        u[better] = other[better]
+    return u
 
 
 def _certify(problem: Problem, pull: np.ndarray, u: np.ndarray) -> Solution:

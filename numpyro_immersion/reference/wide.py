@@ -5,7 +5,8 @@ y, those that it picks for that column, and that column's near-copies (Belloni, 
 Hansen, 2014). An omitted predictor must then be weak in both regressions to bias it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from .linear import describe, free_fit
 CONTROL_THRESHOLD = 0.85
 # Columns this highly correlated are near-copies; a tenth as many as there are rows are controls.
 NEAR_COPY, NEAR_COPY_SHARE = 0.9, 0.1
+# The supports that the search for y keeps at each size.
+BEAM = 32
 BLOCK_ENTRIES = 2**21
 
 
@@ -40,27 +43,50 @@ def sparse_pilot(scaling: Scaling) -> Pilot:
     if room < 3:
         raise ValueError(f"{scaling.n} rows are too few to estimate the noise. Collect more.")
     columns, y = scaling.geometry.matrix, scaling.response_root
-    cost, rest, residual = 2 * np.log(max(columns.shape[1], 2)), columns.copy(), y.copy()
-    chosen, gains, floor = [], [0.0], 1e-9 * scaling.geometry.diagonal
-    scaling.noise(y @ y, room)
-    while len(chosen) < room // 3 and gains[-1] > max(gains) - 3 * cost:
-        lengths = np.einsum("ij,ij->j", rest, rest)
-        saving = np.divide((residual @ rest) ** 2, lengths, 0 * lengths, where=lengths > floor)
-        if not saving.any():
-            break
-        chosen.append(best := int(saving.argmax()))
-        unit, before = rest[:, best] / np.sqrt(lengths[best]), residual @ residual
-        rest -= np.outer(unit, unit @ rest)
-        residual -= unit * (unit @ residual)
-        scaling.noise(residual @ residual, 1)
-        gains.append(
-            gains[-1] + (room - len(chosen)) * np.log(before / (residual @ residual)) - cost
-        )
+    cost = 2 * np.log(max(columns.shape[1], 2))
+    error, gain, best_gain = y @ y, 0.0, 0.0
+    scaling.noise(error, room)
     support = np.zeros((1, columns.shape[1]), bool)
-    support[0, chosen[: np.argmax(gains)]] = True
+    for chosen, smaller in islice(_beam_search(columns, y), room // 3):
+        scaling.noise(smaller, 1)
+        gain += (room - len(chosen)) * np.log(error / smaller) - cost
+        error = smaller
+        if gain > best_gain:
+            best_gain, support[0] = gain, np.isin(np.arange(columns.shape[1]), chosen)
+        elif gain < best_gain - 3 * cost:
+            break
     fit = _fit(scaling, support[0], room)
     ungrouped, costs = Geometry(columns, factored=True), cost * fit.sigma**2 / scaling.n
     return _fit(scaling, prune(ungrouped, scaling.covariance[None], support, costs)[0] != 0, room)
+
+
+def _beam_search(columns: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """The best support found of each size, with its squared error.
+
+    Several supports grow side by side: among correlated columns, the best first one is often wrong.
+    """
+    lengths = np.einsum("ij,ij->j", columns, columns)[None]
+    floor, residuals = 1e-9 * lengths, y[None]
+    supports, bases = np.empty((1, 0), int), np.empty((1, 0, len(y)))
+    while (lengths > floor).any():
+        savings = (residuals @ columns) ** 2 / np.where(lengths > floor, lengths, np.inf)
+        errors = np.einsum("bi,bi->b", residuals, residuals)[:, None] - savings
+        errors[lengths <= floor] = np.inf
+        # One support can be reached from each of its subsets.
+        count = min(BEAM * (supports.shape[1] + 1), np.isfinite(errors).sum())
+        best = np.argpartition(errors, count - 1, axis=None)[:count]
+        parent, added = np.unravel_index(best[errors.take(best).argsort()], errors.shape)
+        grown = np.sort(np.column_stack([supports[parent], added]), axis=1)
+        kept = np.sort(np.unique(grown, axis=0, return_index=True)[1])[:BEAM]
+        supports, parent, units = grown[kept], parent[kept], columns.T[added[kept]]
+        bases, residuals = bases[parent], residuals[parent]
+        for _ in range(2):
+            units = units - ((bases @ units[..., None]).mT @ bases)[:, 0]
+        units /= np.linalg.norm(units, axis=1, keepdims=True)
+        residuals = residuals - units * np.einsum("bi,bi->b", units, residuals)[:, None]
+        bases = np.hstack([bases, units[:, None]])
+        lengths = lengths[parent] - (units @ columns) ** 2
+        yield supports[0], residuals[0] @ residuals[0]
 
 
 def _fit(scaling: Scaling, support: np.ndarray, room: int) -> Pilot:
