@@ -112,7 +112,8 @@ class Coding:
         if not self.levels and not text:
             return frame[list(found.values())].to_numpy(float, na_value=np.nan)
         factors = {source: frame[found[source]] for source in sources if source in self.levels}
-        _require_complete(factors)
+        if any(column.hasnans for column in factors.values()):
+            raise _missing_values(frame[list(found.values())])
         codes = {source: self._codes(source, column) for source, column in factors.items()}
         code_of = {s: {level: k for k, level in enumerate(self.levels[s])} for s in factors}
         values = np.empty((len(frame), len(self.columns)), order="F")
@@ -158,16 +159,15 @@ def require_unique(names: Sequence[str]) -> None:
         raise ValueError(f"X has several columns named {listing(repeated)}. Rename them.")
 
 
-def _require_complete(factors: dict[str, pd.Series]) -> None:
-    gaps = {name: gap for name, column in factors.items() if (gap := column.isna().values).any()}
-    if gaps:
-        raise RowError(
-            f"X has {sum(gap.sum() for gap in gaps.values())} missing values in {listing(gaps)}, "
-            "first in row ",
-            min(gap.argmax() for gap in gaps.values()),
-            ". Drop those rows, or give them a level of their own with fillna. (pandas reads the "
-            "texts 'None' and 'NA' in a file as missing.)",
-        )
+def _missing_values(frame: pd.DataFrame) -> RowError:
+    gaps = frame.isna().to_numpy()
+    return RowError(
+        f"X has {gaps.sum()} missing values in {listing(frame.columns[gaps.any(axis=0)])}, first "
+        "in row ",
+        gaps.any(axis=1).argmax(),
+        ". Drop those rows or fill them in; fillna can give a factor a level for them. (pandas "
+        "reads the texts 'None' and 'NA' in a file as missing.)",
+    )
 
 
 def _label(level: object) -> str:

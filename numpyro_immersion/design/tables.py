@@ -11,11 +11,17 @@ from scipy import sparse
 
 from ..errors import RowError, listing
 from .coding import Coding, require_unique
-from .labels import aligned, row_labels
+from .labels import aligned, folded, row_labels
 from .limits import check_densified, check_predictors, check_table
 
 # A NumPy, JAX or SciPy sparse array, a pandas or polars frame, or a DataArray.
 TableLike = Any
+
+ANSWERS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+REMEDIES = {
+    "X": " Text goes in a data frame, and a model in model=.",
+    "y": " For two outcomes, say which is the event, as in y == 'died'.",
+}
 
 
 @dataclass(frozen=True)
@@ -146,12 +152,23 @@ def as_floats(values: TableLike, name: str) -> np.ndarray:
             raise TypeError("they are times; divide durations by a unit, such as one day")
         if values.dtype.kind == "c":
             raise TypeError("they are complex")
+        if name == "y" and values.dtype.kind in "OU":
+            values = _read_answers(values)
         if isinstance(values, pd.Series):
             return values.to_numpy(float, na_value=np.nan)
         return np.ma.filled(values.astype(float, copy=False), np.nan)
     except (TypeError, ValueError) as error:
-        remedy = " Text goes in a data frame, and a model in model=." if name == "X" else ""
+        remedy = REMEDIES.get(name, "") if name == "X" or isinstance(error, ValueError) else ""
         raise ValueError(f"{name} must hold real numbers ({error}).{remedy}") from error
+
+
+def _read_answers(values: Any) -> Any:
+    """A response of yes and no as ones and zeros; any other as it is."""
+    codes, seen = pd.factorize(np.asarray(values, object).ravel())
+    numbers = [ANSWERS.get(folded(answer)) if isinstance(answer, str) else None for answer in seen]
+    if None in numbers:
+        return values
+    return np.array([*numbers, np.nan])[codes].reshape(values.shape)
 
 
 def require_finite(values: np.ndarray, name: str, columns: list[str] | None = None) -> None:

@@ -94,7 +94,7 @@ def test_all_of_the_ames_housing_data():
     null = vectors[values < 1e-8, 1:]
     assert len(null) >= 4
     assert unbounded(table) == set(dummies.columns[abs(null).max(axis=0) > 1e-6])
-    expected = sm.OLS(y, design).fit().fittedvalues
+    expected = design @ np.linalg.lstsq(design, y, rcond=1e-10)[0]
     np.testing.assert_allclose(dummies @ reference[:-1] + reference[-1], expected, rtol=1e-7)
     assert "Not identified" in table.attrs["caption"]
     assert table.loc["beta[Gr_Liv_Area]", "upper"] < 1e-3

@@ -309,3 +309,22 @@ def test_dicts_and_lazy_frames_are_tables(diabetes, diabetes_dense, convert):
     X, y = diabetes
     dense = ni.sample_conjugate(convert(X), y, draws=200, chains=2)
     assert_same(dense.posterior["beta"], diabetes_dense.posterior["beta"])
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_yes_and_no_are_a_binary_response(diabetes, dtype):
+    X, ill = diabetes[0], diabetes[1] > 140
+    answers = ill.map({True: "Yes", False: "no"}).astype(dtype)
+    first, second = (ni.sufficient_stats(X, y) for y in (answers, ill))
+    np.testing.assert_array_equal(first.matrix, second.matrix)
+    with pytest.raises(ValueError, match="y has 1 missing"):
+        ni.sufficient_stats(X, answers.mask(X.index == 3))
+    with pytest.raises(ValueError, match="say which is the event"):
+        ni.sufficient_stats(X, ill.map({True: "ill", False: "well"}).astype(dtype))
+
+
+def test_every_column_with_gaps_is_named_at_once(players):
+    X, y = players
+    X = X.assign(hits=X["hits"].mask(X.index == 4), league=X["league"].mask(X.index > 117))
+    with pytest.raises(ValueError, match="3 missing values in 'hits', 'league', first in row 4"):
+        ni.sample_conjugate(X, y)
