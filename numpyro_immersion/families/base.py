@@ -108,6 +108,10 @@ class Law(NamedTuple):
     y: np.ndarray | None = None
     weights: np.ndarray | None = None  # of the rows' log densities
 
+    @property
+    def counts(self) -> np.ndarray:
+        return np.ones(self.eta.shape[-1]) if self.weights is None else self.weights
+
     @np.errstate(over="ignore", divide="ignore", invalid="ignore")
     def log_likelihood(self) -> np.ndarray:
         assert self.y is not None

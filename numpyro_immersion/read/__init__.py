@@ -6,31 +6,23 @@ There are three ways: ask the model; take X and the names, and confirm them; or 
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from numpyro.infer import MCMC
 
 from ..design.statistics import SufficientStats
 from ..design.tables import TableLike, as_frame, read_labels, read_table
 from ..errors import caution, listing
-from ..families import as_family
 from ..result import FIT, IMMERSION, PROJECTED
 from ..traces.containers import Groups, Trace, unpack
-from ..traces.layout import own_dims, spread_draws
+from ..traces.layout import own_dims
 from ..traces.specification import Specification
-from .bambi import BambiModel, new_frame, read_bambi
-from .base import (
-    CHECKED_DRAWS,
-    Model,
-    Reading,
-    Request,
-    UnusableError,
-    check_draws,
-    reproduces,
-    stored_log_likelihood,
-)
+from .agreement import check_agreement
+from .bambi import read_bambi
+from .base import Model, Reading, Request, UnusableError, check_draws
 from .described import read_described, stored_design
 from .draws import read_draws
+from .formula import Formula, new_frame
+from .formula_model import BambiModel
 from .matching import match_design
 from .numpyro import NumPyroProgram
 from .own import read_own
@@ -78,11 +70,10 @@ def read(trace: Trace, request: Request) -> Reading:
                 f"cluster= needs the likelihood, but {reason}. Pass the model as model=."
             )
         if request.X is not None or request.model is not None:
+            remedy = " Pass the fitted model as model=." if request.model is None else ""
             caution(
                 f"Only the draws were used, since {reason}. The intervals are the trace's own "
-                "credible intervals."
-                + " Pass the fitted model as model=."
-                * (request.model is None)
+                f"credible intervals.{remedy}"
             )
     return _named_after_columns(reading) if groups.bare else reading
 
@@ -118,50 +109,8 @@ def _ask_model(groups: Groups, request: Request, is_samplers: bool) -> Reading:
         return read_draws(groups, request, str(error), match)
     if reading.model is None:
         return reading
-    _check_trace(reading, request, is_samplers)
+    check_agreement(reading, request, is_samplers)
     return reading if request.cluster is None else _with_clusters(reading, request)
-
-
-def _check_trace(reading: Reading, request: Request, is_samplers: bool) -> None:
-    """The model, with its data, must be the one behind the trace."""
-    specification, posterior = reading.specification, reading.posterior
-    family, advice = specification.family, "Pass it with the data that the trace was fitted to."
-    assert family is not None and reading.model is not None
-    if request.family and as_family(request.family).name != family.name:
-        raise ValueError(
-            f"The model's family is {family.name}, not {request.family!r}. Leave family= out."
-        )
-    law, rows = (
-        reading.model.law(posterior, spread_draws(posterior, CHECKED_DRAWS)),
-        reading.regressions[0].rows,
-    )
-    observed = reading.groups.variables("observed_data").get(str(specification.response))
-    if law.y is None:
-        law = law.with_response(np.ravel(request.y if observed is None else observed).astype(float))
-    assert law.y is not None and rows is not None
-    counted = np.ones(len(law.y), bool) if law.weights is None else law.weights > 0
-    for y in observed, None if isinstance(request.y, str) else request.y:
-        # A trace may hold y in single precision.
-        if y is not None and (
-            np.size(y) != law.y.size
-            or not np.allclose(np.ravel(y)[counted], law.y[counted], 1e-6, 0)
-        ):
-            raise ValueError(
-                f"The model's {specification.response!r} differs from the y that was observed. {advice}"
-            )
-    stored = stored_log_likelihood(reading.groups, specification.response, len(law.y))
-    if stored is not None and not (
-        reproduces(law, stored) or reproduces(law._replace(weights=None), stored)
-    ):
-        raise ValueError(f"The model does not reproduce the trace's log_likelihood. {advice}")
-    if stored is None and not is_samplers and not specification.layout.block_dim and counted.all():
-        # Each draw's own spread costs about a half for each parameter.
-        eta = (rows.X @ reading.regressions[0].mean[: rows.X.shape[1]]).reshape(len(law.eta), 1, -1)
-        flat = law._replace(eta=law.eta - (eta - eta.mean(axis=-1, keepdims=True)))
-        if (flat.log_likelihood() - law.log_likelihood()).sum(axis=1).mean() > rows.X.shape[1] + 10:
-            raise ValueError(
-                f"Under this model the draws fit y worse than no predictors would. {advice}"
-            )
 
 
 def _with_clusters(reading: Reading, request: Request) -> Reading:
@@ -172,10 +121,7 @@ def _with_clusters(reading: Reading, request: Request) -> Reading:
             "cluster= cannot be combined with random effects, or a coefficient vector for each "
             "group. Give the clusters a random effect in the model, and leave cluster= out."
         )
-    data, cluster = (
-        getattr(request.model, "data", None) if reading.from_formula else None,
-        request.cluster,
-    )
+    data, cluster = Formula(request.model).data if reading.from_formula else None, request.cluster
     if data is not None and isinstance(cluster, str):
         if cluster not in data:
             raise ValueError(f"The model's data has no column {cluster!r}; it has {listing(data)}.")
@@ -189,18 +135,13 @@ def _with_clusters(reading: Reading, request: Request) -> Reading:
 
 
 def _named_after_columns(reading: Reading) -> Reading:
-    posterior, layout, coding = (
-        reading.posterior,
-        reading.specification.layout,
-        reading.specification.coding,
-    )
+    posterior, layout = reading.posterior, reading.specification.layout
+    coding = reading.specification.coding
     dims = [dim for dim in own_dims(posterior, layout.coefficients[0]) if dim != layout.block_dim]
     if not coding.named or len(layout.coefficients) > 1 or len(dims) != 1:
         return reading
-    datasets = reading.groups.datasets | {
-        "posterior": posterior.assign_coords({dims[0]: coding.names})
-    }
-    return replace(reading, groups=replace(reading.groups, datasets=datasets))
+    labelled = posterior.assign_coords({dims[0]: coding.names})
+    return replace(reading, groups=reading.groups.with_posterior(labelled))
 
 
 def model_for_new_rows(
@@ -218,29 +159,28 @@ def model_for_new_rows(
         request.model_kwargs and source in (None, "bambi")
     ):
         raise ValueError("model_args and model_kwargs belong to a NumPyro model, given as model=.")
+    if group_effects not in (True, False, "sample"):
+        raise ValueError(f"group_effects must be True, False or 'sample'; got {group_effects!r}.")
     if group_effects is not True and source != "bambi":
         raise ValueError("group_effects= needs a Bambi model. Without one, pass offset=0.")
     if specification.family is None:
         raise ValueError(
-            f"This needs the likelihood, and the result has none, since {specification.draws_alone}. "
-            "Call immerse again with the fitted model as model=; or predict with the model's own "
-            "library, from the result's draws."
+            "This needs the likelihood, and the result has none, since "
+            f"{specification.draws_alone}. Call immerse again with the fitted model as model=; or "
+            "predict with the model's own library, from the result's draws."
         )
     if source == "bambi":
-        return BambiModel(
-            request.model, specification, new_frame(request.X), group_effects, needs_response
-        )
+        formula, frame = Formula(request.model), new_frame(request.X)
+        return BambiModel(formula, specification, frame, group_effects, needs_response)
     if source == "pymc":
         data = _new_data(request.model, request.X, specification) | dict(request.model_kwargs or {})
-        return ProgramModel(
-            PyMCProgram(request.model, specification.response, posterior, data), specification
-        )
+        arguments = specification.response, posterior, data
+        return ProgramModel(PyMCProgram(request.model, *arguments, needs_response), specification)
     if source == "numpyro":
         args = request.model_args if request.X is None else (request.X, *request.model_args)
-        arguments = args, request.model_kwargs, specification.response, posterior
-        return ProgramModel(
-            NumPyroProgram(request.model, *arguments, observed=needs_response), specification
-        )
+        fitted = specification.response, posterior
+        program = NumPyroProgram(request.model, args, request.model_kwargs, *fitted, observed=needs_response)
+        return ProgramModel(program, specification)
     if request.X is None:
         raise ValueError("Pass the new rows as X_new, or a model with its new arguments.")
     if specification.needs_model:
@@ -260,20 +200,27 @@ def _new_data(model: Any, X: TableLike, specification: Specification) -> dict[st
     """New values of a PyMC model's `pm.Data`: by name, or for its one matrix."""
     known = {variable.name: variable for variable in model.data_vars}
     matrices = [name for name, variable in known.items() if variable.ndim == 2]
-    frame = X if isinstance(X, dict) else None if X is None else as_frame(X)
-    data = {name: frame[name] for name in known if frame is not None and name in frame}
-    if isinstance(X, dict) and (unknown := X.keys() - known.keys()):
-        raise ValueError(
-            f"The model has no pm.Data called {listing(unknown)}; it has {listing(known)}."
-        )
-    if X is not None and not isinstance(X, dict) and len(matrices) == 1:
-        is_coded = known[matrices[0]].get_value().shape[1] == len(specification.coding.columns)
-        data[matrices[0]] = read_table(
-            X, specification.coding if is_coded and specification.coding.named else None
-        ).values
+    if isinstance(X, dict) and X.keys() <= known.keys():
+        data = dict(X)
+    elif isinstance(X, dict) and len(matrices) != 1:
+        unknown = listing(X.keys() - known.keys())
+        raise ValueError(f"The model has no pm.Data called {unknown}; it has {listing(known)}.")
+    else:
+        frame = None if X is None else as_frame(X)
+        data = {name: frame[name] for name in known if frame is not None and name in frame}
+        data |= {matrices[0]: X} if X is not None and len(matrices) == 1 else {}
+    coding = specification.coding
+    for name in [name for name in matrices if name in data]:
+        frame, is_named = as_frame(data[name]), coding.named
+        is_named &= known[name].get_value().shape[1] == len(coding.columns)
+        if is_named and frame is not None and (len(matrices) == 1 or {*coding.sources} <= {*frame}):
+            data[name] = read_table(frame, coding).values
+        elif frame is not None:
+            beside = [column for column in frame if column in data and data[name] is X]
+            data[name] = read_table(frame.drop(columns=beside)).values
     if X is not None and not data:
         raise ValueError(
-            f"New rows go into a PyMC model through its pm.Data, of which it has [{listing(known)}]. "
-            "Pass a dict of their new values."
+            "New rows go into a PyMC model through its pm.Data, of which it has "
+            f"[{listing(known)}]. Pass a dict of their new values."
         )
     return data

@@ -9,6 +9,7 @@ Each comparison allows a weak prior one standard error, and chance four Monte Ca
 correct reading fails it by chance less than once in 10,000 times.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from scipy import sparse, special, stats
 from ..design.statistics import SufficientStats
 from ..families import Law
 from ..traces.diagnostics import diagnose
-from ..traces.layout import by_draw, draw_count, spread_draws
+from ..traces.layout import by_draw, draw_count, flatten, spread_draws
 from ..traces.specification import Specification
 from .table import TableModel
 
@@ -26,6 +27,7 @@ PRIOR_SHIFT, PRIOR_WIDTH, MONTE_CARLO_ERRORS = 1.0, 1.25, 4.0
 MOST_DRAWS, FEWEST_DRAWS, MOST_ENTRIES = 400, 32, 2**19
 # The level of the tests that refuse an X.
 REFUSAL_LEVEL = 1e-6
+HIGHEST_R_HAT = 1.2
 
 
 class Direction(NamedTuple):
@@ -42,6 +44,10 @@ class Direction(NamedTuple):
         return bool((abs(self.shift) <= self.slack).all()) and not (self.is_wide or self.is_narrow)
 
     @property
+    def distance(self) -> float:
+        return float(np.mean(self.shift**2) + np.nan_to_num(np.log(self.width)) ** 2)
+
+    @property
     def is_wide(self) -> bool:
         return self.width > self.width_slack
 
@@ -55,6 +61,8 @@ class Verdict(NamedTuple):
     # Whether no prior that shrinks could explain the difference.
     contradicted: bool
     residuals_too_large: bool = False
+    # How far the intercept's draws, or else the coefficients', are from what the likelihood gives.
+    distance: float = 0.0
 
 
 class _Scores(NamedTuple):
@@ -138,24 +146,18 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
         by_draw(posterior, names, some) for names in (layout.coefficients, layout.free)
     )
     p, is_single = beta.shape[1], layout.block_dim is None
-    efficiency = _efficiency(posterior, layout.coefficients)
-    effective, used = (
-        efficiency * len(beta),
-        min(efficiency * draw_count(posterior), len(found.level[0])),
-    )
+    share = efficiency(posterior, layout.coefficients)
+    used = min(share * draw_count(posterior), len(found.level[0]))
 
     def direction(scores: np.ndarray, information: np.ndarray, variance: float) -> Direction:
-        standard = scores / np.sqrt(abs(information))
+        shift = (scores / np.sqrt(abs(information))).mean(axis=0)
         slack = PRIOR_SHIFT + MONTE_CARLO_ERRORS / np.sqrt(used)
-        room = np.exp(MONTE_CARLO_ERRORS * np.sqrt(2 / effective))
-        return Direction(standard.mean(axis=0), np.array(slack), variance, PRIOR_WIDTH * room)
+        return Direction(shift, np.array(slack), variance, chance_factor(share * len(beta)))
 
     def left_by(values: np.ndarray, rest: np.ndarray, otherwise: np.ndarray) -> float:
         """The variance of `values` given `rest`; NaN if there are no draws to tell."""
         if len(values) > 2 * rest.shape[1] + 2 and np.ptp(values):
-            rest = (rest - rest.mean(axis=0)) / rest.std(axis=0).clip(min=1e-300)
-            left = values - values.mean() - rest @ np.linalg.lstsq(rest, values - values.mean())[0]
-            return float(left @ left / (len(left) - rest.shape[1] - 1))
+            return variance_given(values, rest)
         return float(otherwise.var()) or np.nan
 
     level, weight = None, found.level[1][0]
@@ -189,11 +191,10 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
     )
     contradicted = bool(pushed or (level and level.is_wide))
     is_free = bool((level and level.is_free) or columns.is_free)
+    narrowed = columns.is_narrow or bool(level and level.is_narrow)
+    distance = (level if level and level.is_free else columns).distance
     if found.dispersion is None or not found.dispersion[1].any():
-        return Verdict(
-            is_free and not contradicted,
-            contradicted or not (columns.is_narrow or (level and level.is_narrow)),
-        )
+        return Verdict(is_free and not contradicted, contradicted or not narrowed, False, distance)
 
     spread = np.nan
     if specification.dispersion and is_single:
@@ -209,17 +210,42 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
             noise.is_wide or noise.shift[0] < -noise.slack or (is_held and not noise.width < 1)
         )
         is_free |= noise.is_free
-    narrowed = columns.is_narrow or noise.is_narrow or bool(level and level.is_narrow)
-    return Verdict(is_free and not contradicted, contradicted or not narrowed, too_large)
+    narrowed |= noise.is_narrow
+    return Verdict(is_free and not contradicted, contradicted or not narrowed, too_large, distance)
 
 
-def _efficiency(posterior: xr.Dataset, names: tuple[str, ...]) -> float:
+def chance_factor(effective: float) -> float:
+    """By which chance and a weak prior can change a variance, from this many effective draws."""
+    return float(PRIOR_WIDTH * np.exp(MONTE_CARLO_ERRORS * np.sqrt(2 / effective)))
+
+
+def variance_given(values: np.ndarray, rest: np.ndarray) -> float:
+    rest, values = (
+        (rest - rest.mean(axis=0)) / rest.std(axis=0).clip(min=1e-300),
+        values - values.mean(),
+    )
+    left = values - rest @ np.linalg.lstsq(rest, values)[0]
+    return float(left @ left / (len(left) - rest.shape[1] - 1))
+
+
+def efficiency(posterior: xr.Dataset, names: tuple[str, ...]) -> float:
     """The share of the draws that are effective, by a few of the coefficients."""
     values = by_draw(posterior, names)
     if not np.ptp(values[:, :8], axis=0).any():
         return 1 / len(values)
     ess = diagnose(values[:, :8].reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1))[0]
     return float(np.fmin(np.median(ess) / len(values), 1))
+
+
+def lack_of_mixing(posterior: xr.Dataset, names: Sequence[str]) -> str | None:
+    """Why the draws cannot be held against any likelihood, if the chains disagree."""
+    values = flatten(posterior, names)
+    worst = np.nan_to_num(diagnose(values[..., :: -(-values.shape[-1] // 64)]).r_hat).max()
+    if values.shape[1] >= FEWEST_DRAWS and not np.ptp(values, axis=1).any():
+        return "the sampler never moved"
+    # Few draws give a high R-hat by chance.
+    is_sure = worst > HIGHEST_R_HAT and posterior.sizes["draw"] >= FEWEST_DRAWS
+    return f"the chains have not mixed (R-hat {worst:.1f})" if is_sure else None
 
 
 def misses_the_signal(model: TableModel, posterior: xr.Dataset) -> bool:

@@ -27,7 +27,7 @@ from .base import (
     reproduces,
     stored_log_likelihood,
 )
-from .confirmation import Verdict, judge, judge_statistics, misses_the_signal
+from .confirmation import Verdict, judge, judge_statistics, lack_of_mixing, misses_the_signal
 from .derived import find_derived, find_other_terms
 from .draws import read_draws
 from .matching import Match, find_variable, match_design, scalar_names
@@ -288,6 +288,8 @@ def _settle(
         return fallback, "no likelihood that we know has its parameters in the trace"
     _, model, verdict = max(verdicts, key=lambda entry: entry[0])
     evidence = "the spread of the draws" if stored is None else "the trace's log_likelihood"
+    if stored is None and (cause := lack_of_mixing(posterior, table.specification.layout.names)):
+        return fallback, f"{cause}, so that no likelihood can be confirmed"
     if has_other_terms:
         return (
             fallback,

@@ -1,6 +1,7 @@
 """A NumPyro model with its arguments, as a program."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -32,6 +33,7 @@ from .program import (
 # Draws run in batches of one size, so that the model compiles once.
 BATCH = 16
 PRIOR = "prior "
+Inputs = tuple[Arrays, Arrays, Arrays]
 Parts = tuple[str, dict[str, Any]]
 
 # For each distribution: our family, and its location, parameters and data. Subclasses come first.
@@ -151,7 +153,7 @@ class _Feed(Messenger):
         self.outputs[PRIOR + name] = jnp.array(leaves or [0.0])
         if (mean := _prior_mean(law)) is None:
             return value
-        self.outputs[ANCHOR + name] = mean = jnp.broadcast_to(mean, value.shape)
+        self.outputs[ANCHOR + name] = mean = jnp.broadcast_to(mean * 1.0, value.shape)
         return value + jnp.where(
             self.held[name][1], 0, mean - self.anchors[name].reshape(value.shape)
         )
@@ -175,9 +177,39 @@ class NumPyroProgram(Program):
         self._kwargs = {name: _fresh(value) for name, value in (kwargs or {}).items()}
         self.arguments = [*self._args, *self._kwargs.values()]
         self._model, self._named, self._observed = model, response, observed
-        self._batch = jax.jit(jax.vmap(self._run, in_axes=(0, 0, None)))
         self._sample = site_values(posterior, spread_draws(posterior, 2))
+        self._is_double = True
+        try:
+            self._batch = self._compile()
+        except (TypeError, ValueError):
+            if jax.config.read("jax_enable_x64"):
+                raise
+            # JAX holds on to the precision of an array that the model closes over, for as long as
+            # the sampler lives. The model then runs as it did there.
+            self._is_double = False
+            self._batch = self._compile()
         self._first = self(self._sample)
+
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        with double_precision(), jax.enable_x64(self._is_double):
+            yield
+
+    def _compile(self) -> Callable[..., dict[str, jax.Array]]:
+        """Ahead of time, so that no trace is kept, from which JAX would remember our precision."""
+        inputs = _batch_at(0, self._inputs(self._sample, (), None))
+        with self._precision():
+            return jax.jit(jax.vmap(self._run, in_axes=(0, 0, None))).lower(*inputs).compile()
+
+    def _inputs(self, values: Arrays, held: Collection[str], anchors: Arrays | None) -> Inputs:
+        values = {name: values.get(name, own[:1]) for name, own in self._sample.items()}
+        means = {
+            name: (anchors or {}).get(ANCHOR + name, np.zeros((1, own[0].size))).astype(float)
+            for name, own in values.items()
+        }
+        # Whether each site is held as a deterministic one, and as a sampled one.
+        holds = {n: np.array([n in held, n in held or anchors is None]) for n in values}
+        return values, means, holds
 
     def is_pooled(self, name: str) -> bool:
         prior = self._first.get(PRIOR + name, np.zeros((1, 1)))
@@ -190,29 +222,16 @@ class NumPyroProgram(Program):
         anchors: Arrays | None = None,
         outputs: Collection[str] | None = None,
     ) -> Arrays:
-        values = {
-            name: values.get(name, sample[:1] * np.nan) for name, sample in self._sample.items()
-        }
-        count = max(map(len, values.values()))
-        means = {
-            n: (anchors or {}).get(ANCHOR + n, np.zeros((1, a[0].size))) for n, a in values.items()
-        }
-        # Whether each site is held as a deterministic one, and as a sampled one.
-        holds = {n: np.array([n in held, n in held or anchors is None]) for n in values}
+        inputs = self._inputs(values, held, anchors)
+        count = max(map(len, inputs[0].values()))
         found: Arrays = {}
-        with double_precision():
+        with self._precision():
             for first in range(0, count, BATCH):
-                draws = np.arange(first, first + BATCH)
-                at = jax.tree.map(
-                    lambda a, draws=draws: a.take(draws, 0, mode="clip"), (values, means)
-                )
-                for name, part in self._batch(*at, holds).items():
+                for name, part in self._batch(*_batch_at(first, inputs)).items():
                     if outputs is None or name in outputs:
                         if name not in found:
-                            found[name] = np.empty(
-                                (count, part.shape[1]),
-                                float if part.dtype.kind == "f" else part.dtype,
-                            )
+                            kind = float if part.dtype.kind == "f" else part.dtype
+                            found[name] = np.empty((count, part.shape[1]), kind)
                         found[name][first : first + BATCH] = np.asarray(part)[: count - first]
         return found
 
@@ -274,6 +293,12 @@ class NumPyroProgram(Program):
         if (response := self._named or next(iter(observed or missing[-1:]), None)) is None:
             raise UnusableError("the model has no observed site")
         return response
+
+
+def _batch_at(first: int, inputs: Inputs) -> Inputs:
+    draws = np.arange(first, first + BATCH)
+    values, means = jax.tree.map(lambda array: array.take(draws, 0, mode="clip"), inputs[:2])
+    return values, means, inputs[2]
 
 
 def _fresh(value: Any) -> Any:

@@ -36,6 +36,10 @@ def is_close(first: np.ndarray, second: np.ndarray | float, tolerance: float = T
     )
 
 
+def not_linear(what: str) -> UnusableError:
+    return UnusableError(f"the model's mean is not linear in {what} under a link that we know")
+
+
 class Probe:
     def __init__(self, program: Program, family: Family, posterior: xr.Dataset) -> None:
         self.program, self.family, self.rng = program, family, np.random.default_rng(0)
@@ -99,17 +103,13 @@ class Probe:
 
     def is_level(self, name: str, held: Collection[str] = ()) -> bool:
         """Whether moving all its entries alike moves all rows alike."""
-        moves = np.add.outer([0, self.spread(name).mean()], self.values[name][0])
-        base, moved = self.eta({name: moves}, [name, *held], [0], mask=True).reshape(
-            2, len(self.law.eta), -1
-        )
+        move = np.full(self.values[name].shape[1:], self.spread(name).mean())
         if self.family.vector:
-            moves = self.values[name][0] + np.multiply.outer(
-                [0, 1], self.spread(name) * self.rng.uniform(1, 2, moves.shape[1:])
-            )
-            base, moved = self.eta({name: moves}, [name, *held], [0], mask=True).reshape(
-                2, len(self.law.eta), -1
-            )
+            # Cutpoints, or the categories' intercepts, each move a column of their own.
+            move = self.spread(name) * self.rng.uniform(1, 2, move.shape)
+        moves = self.values[name][0] + np.multiply.outer([0, 1], move)
+        eta = self.eta({name: moves}, [name, *held], [0], mask=True)
+        base, moved = eta.reshape(2, len(self.law.eta), -1)
         change = np.ma.masked_invalid(moved - base)
         return is_close(change.filled(np.nan), change.mean(axis=1, keepdims=True).filled(np.nan))
 
@@ -122,13 +122,11 @@ class Probe:
             return linear
         candidates = [n for n in self.sites if self.size(n) < self.rows or n in self.program.latent]
         slopes = [n for n in candidates if self.dependence(n) == "fixed" and not self.is_level(n)]
-        # A site that only passes its value on, as in b = deterministic(10 * raw), is that other one.
+        # Of b = deterministic(10 * raw), only b counts.
         slopes = [name for name in slopes if self.dependence(name, slopes) != "none"]
         slopes = [n for n in slopes if not self.is_indexed(n, slopes)] or slopes
         if not slopes or (usual and not linear):
-            raise UnusableError(
-                "the model's mean is not linear in the coefficients under a link that we know"
-            )
+            raise not_linear("the coefficients")
         if len(slopes) > 1 and any(self.values[name].ndim > 1 for name in slopes):
             raise ValueError(
                 f"The model is linear in each of {listing(slopes)}. Name those to be projected "
@@ -155,14 +153,13 @@ class Probe:
         """The derivative along each direction, as (directions, rows of design)."""
         axes, values = tuple(range(1, directions.ndim)), self.values[name]
         scale = self.spread(name) + abs(values).mean(axis=0) * (self.family.link == "identity")
-        steps = np.where(
-            directions != 0, scale / abs(directions).max(axes, keepdims=True), np.inf
-        ).min(axes, keepdims=True)
-        if self.saturates:
+        steps = np.where(directions != 0, scale / abs(directions).max(axes, keepdims=True), np.inf)
+        steps = steps.min(axes, keepdims=True)
+        if self.saturates or (self.is_rough and self.family.link.startswith("log")):
+            # A quarter on the link's scale is far above rounding, and short of saturation.
             reach = abs(self.changes(name, directions * steps, base, held)).max(axis=1)
-            steps = steps * np.divide(
-                0.25, reach, np.ones(len(reach)), where=reach > 1e-12
-            ).reshape(steps.shape)
+            factors = np.divide(0.25, reach, np.ones(len(reach)), where=reach > 1e-12)
+            steps = steps * factors.reshape(steps.shape)
         return self.changes(name, directions * steps, base, held) / steps.reshape(-1, 1)
 
     def design(
@@ -182,12 +179,8 @@ class Probe:
         if not np.isfinite(X).all():
             raise UnusableError(f"the model's mean is not finite once {name!r} is moved")
         # Rounding must not make a constant column vary.
-        return np.where(
-            np.ptp(X, axis=0)
-            <= 1e-5 * abs(X).max(axis=0) * self.is_rough + 1e-11 * abs(X).max(axis=0),
-            X.mean(axis=0),
-            X,
-        )
+        rounding = (1e-5 if self.is_rough else 1e-11) * abs(X).max(axis=0)
+        return np.where(np.ptp(X, axis=0) <= rounding, X.mean(axis=0), X)
 
     @property
     def is_rough(self) -> bool:

@@ -52,6 +52,10 @@ class Program(ABC):
     def is_pooled(self, name: str) -> bool:
         """Whether this site's prior depends on other sites."""
 
+    def prior_precision(self, name: str, values: Arrays) -> float | None:
+        """The mean curvature of a scalar site's log prior, where the program can tell."""
+        return None
+
     @property
     def families(self) -> list[Family]:
         names = ["ordinal", "categorical"] if self.likelihood == "choice" else [self.likelihood]
@@ -70,6 +74,11 @@ class Program(ABC):
         if y is not None and weights is not None:
             y = np.where(weights > 0, y, y[weights.argmax()])
         return Law(family, eta, given, y, weights)
+
+
+def as_rows(values: np.ndarray) -> np.ndarray:
+    """A site's draws as (draws, entries)."""
+    return values.reshape(len(values), -1)
 
 
 def site_values(posterior: xr.Dataset, draws: Any = slice(None)) -> Arrays:

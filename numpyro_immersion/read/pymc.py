@@ -1,4 +1,4 @@
-"""A PyMC model as a program. Its graph is copied and interpreted, so nothing is compiled or changed."""
+"""A PyMC model as a program. A copy of its graph is interpreted, so nothing is compiled."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -9,8 +9,20 @@ import xarray as xr
 from ..errors import listing
 from ..families import family_name
 from .base import UnusableError
-from .program import ANCHOR, LOCATION, LOG_DENSITY, OTHERS, SITE, Arrays, Program, Y, site_values
+from .program import (
+    ANCHOR,
+    LOCATION,
+    LOG_DENSITY,
+    OTHERS,
+    SITE,
+    Arrays,
+    Program,
+    Y,
+    as_rows,
+    site_values,
+)
 
+PRIOR = "prior"
 Parts = tuple[str, dict[str, Any]]
 # For each kind of random variable: our family, and its location, parameters and data.
 LIKELIHOODS: dict[str, Callable[..., Parts]] = {
@@ -27,6 +39,7 @@ LIKELIHOODS: dict[str, Callable[..., Parts]] = {
     "NegBinomial": lambda n, p: ("negative_binomial", {LOCATION: n * (1 - p) / p, "alpha": n}),
     "Categorical": lambda p: ("choice", {LOCATION: p / p.sum(axis=-1, keepdims=True)}),
 }
+SURVIVAL = ("weibull", "exponential")
 # Where the mean is among the parameters of a prior that shifts with it.
 MEANS = {"Normal": 0, "StudentT": 1, "MvNormal": 0, "Laplace": 0}
 
@@ -36,45 +49,45 @@ def _kind(variable: Any) -> tuple[str, list[Any]]:
     while type(variable.owner.op).__name__ in ("DimShuffle", "SpecifyShape"):
         variable = variable.owner.inputs[0]
     op = variable.owner.op
-    parameters = list(op.dist_params(variable.owner)) if hasattr(op, "dist_params") else []
-    return type(op).__name__.removesuffix("RV"), parameters
+    if hasattr(op, "base_rv_op"):
+        # A truncated variable's inputs are those of the whole one, and then the two limits.
+        return f"Truncated{_name(op.base_rv_op)}", variable.owner.inputs[2:]
+    has_signature = getattr(op, "extended_signature", True) and hasattr(op, "dist_params")
+    return _name(op), list(op.dist_params(variable.owner)) if has_signature else []
+
+
+def _name(op: Any) -> str:
+    return type(op).__name__.removesuffix("RV")
 
 
 def _read_likelihood(variable: Any) -> Parts:
     kind, parameters = _kind(variable)
     if kind in LIKELIHOODS:
         return LIKELIHOODS[kind](*parameters)
+    is_mixture = kind in ("Mixture", "MarginalMixture", "_Hurdle")
     if kind == "Censored":
         name, parts = _read_likelihood(parameters[0])
         parts |= {"lower": parameters[1], "upper": parameters[2]}
-        kind = (
-            name
-            if name in ("weibull", "exponential")
-            else f"censored_{name.replace('gaussian', 'normal')}"
-        )
-    elif kind in ("Mixture", "MarginalMixture", "_Hurdle") and [
-        _kind(c)[0] for c in parameters[1:-1]
-    ] == ["DiracDelta"]:
+        kind = name if name in SURVIVAL else f"censored_{name.replace('gaussian', 'normal')}"
+    elif is_mixture and [_kind(part)[0] for part in parameters[1:-1]] == ["DiracDelta"]:
         inner, own = _kind(parameters[-1])
-        if inner == "Truncated":
-            base = type(parameters[-1].owner.op.base_rv_op).__name__.removesuffix("RV")
-            name, parts = LIKELIHOODS[base](*own[:-2]) if base in LIKELIHOODS else (base, {})
-        else:
-            name, parts = _read_likelihood(parameters[-1])
-        is_hurdle = kind == "_Hurdle" or inner == "Truncated"
-        kind, parts = (
-            f"{'hurdle' if is_hurdle else 'zero_inflated'}_{name}",
-            parts | {"psi": parameters[0][..., 1]},
+        whole = inner.removeprefix("Truncated")
+        is_truncated = whole != inner and whole in LIKELIHOODS
+        name, parts = (
+            LIKELIHOODS[whole](*own[:-2]) if is_truncated else _read_likelihood(parameters[-1])
         )
-    else:
-        kind = f"a {kind} distribution"
+        parts["psi"] = parameters[0][..., 1]
+        kind = f"{'hurdle' if kind == '_Hurdle' or is_truncated else 'zero_inflated'}_{name}"
     if family_name(kind) is None:
         raise UnusableError(f"the model's likelihood, {kind}, is not one that we know")
     return kind, parts
 
 
 class PyMCProgram(Program):
-    """`data` gives new values to the model's `pm.Data`, and then y is unknown."""
+    """`data` gives new values to the model's `pm.Data`, and then y is unknown.
+
+    Unless the new rows are to be `scored`, they are not censored at limits made for other rows.
+    """
 
     def __init__(
         self,
@@ -82,8 +95,8 @@ class PyMCProgram(Program):
         response: str | None,
         posterior: xr.Dataset,
         data: Mapping[str, Any] | None = None,
+        scored: bool = False,
     ) -> None:
-        import pymc
         import pytensor.tensor as pt
 
         observed = {variable.name: variable for variable in model.observed_RVs}
@@ -102,30 +115,45 @@ class PyMCProgram(Program):
         self.likelihood, parts = _read_likelihood(variable)
         self.arguments = [d.get_value() for d in model.data_vars if hasattr(d, "get_value")]
         self._graph = _Graph(model, posterior, data or {})
-        self.latent, self.computed, self.missing = (
-            self._graph.latent,
-            self._graph.computed,
-            self._graph.missing,
-        )
+        self.latent, self.computed = self._graph.latent, self._graph.computed
+        self.missing = self._graph.missing
         if data is None:
-            y = model.rvs_to_values[variable]
-            parts |= {Y: y, LOG_DENSITY: pymc.logp(variable, y, warn_rvs=False)}
-            others = [
-                pymc.logp(o, model.rvs_to_values[o], warn_rvs=False).sum()
-                for o in observed.values()
-            ]
-            if others := others + [potential.sum() for potential in model.potentials]:
-                self._graph.add(OTHERS, pt.add(0, *others))
+            parts[Y] = model.rvs_to_values[variable]
+            parts[LOG_DENSITY] = self._graph.log_density(variable, parts[Y])
+            others = [self._graph.log_density(o, model.rvs_to_values[o]) for o in observed.values()]
+            if others := others + list(model.potentials):
+                self._graph.add(OTHERS, pt.add(0, *(term.sum() for term in others)))
         for name, part in parts.items():
             self._graph.add(name, part)
         self._by_row = list(parts)
-        first = self._graph.run(
-            self._graph.first, (), None, [LOCATION, *([Y] if Y in parts else [])]
-        )[0]
-        self._categories = first[0].shape[-1:] if self.likelihood == "choice" else ()
-        self.shape = np.broadcast_shapes(
-            first[0].shape[: first[0].ndim - len(self._categories)], *(a.shape for a in first[1:])
+        shaped = [name for name in parts if name != LOG_DENSITY]
+        first = self._graph.run(self._graph.first, (), None, shaped)[0]
+        shapes = {name: np.shape(values) for name, values in zip(shaped, first)}
+        self._categories = shapes[LOCATION][-1:] if self.likelihood == "choice" else ()
+        shapes[LOCATION] = shapes[LOCATION][: len(shapes[LOCATION]) - len(self._categories)]
+        for name, far in ("lower", -np.inf), ("upper", np.inf):
+            if data and not scored and np.prod(shapes.get(name, ())) not in (1, np.prod(shapes[LOCATION])):
+                self._graph.add(name, pt.constant(far))
+                del shapes[name]
+        try:
+            self.shape = np.broadcast_shapes(*shapes.values())
+        except ValueError:
+            raise ValueError(
+                f"The model's data have different numbers of rows: {shapes}. Every pm.Data with a "
+                "value for each row must hold the same rows."
+            ) from None
+
+    def prior_precision(self, name: str, values: Arrays) -> float | None:
+        if name not in self.latent:
+            return None
+        site = self._graph.outputs[SITE + name]
+        self._graph.add(PRIOR, self._graph.log_density(self._model[name], site))
+        step = values[name].std()
+        below, middle, above = (
+            self(values | {name: values[name] + move}, [name], None, [PRIOR])[PRIOR].mean()
+            for move in (-step, 0, step)
         )
+        return float((2 * middle - below - above) / step**2)
 
     def is_pooled(self, name: str) -> bool:
         from pytensor.graph import ancestors
@@ -149,9 +177,7 @@ class PyMCProgram(Program):
             if name in self._by_row:
                 shape = self.shape + self._categories * (name == LOCATION)
                 draws = tuple(np.broadcast_to(draw, shape) for draw in draws)
-            found[name] = np.array(draws, float if name in self._by_row else None).reshape(
-                len(draws), -1
-            )
+            found[name] = as_rows(np.array(draws, float if name in self._by_row else None))
         return found
 
 
@@ -171,7 +197,10 @@ class _Graph:
         self._replaced = {model[name]: _like(model[name], values) for name, values in data.items()}
         for name, variable in model.named_vars.items():
             is_sampled = variable in model.free_RVs
-            if name not in self.first:
+            if variable in model.observed_RVs:
+                observed = self._copy(model.rvs_to_values[variable])
+                self._replaced[variable] = observed.astype(variable.dtype)
+            elif name not in self.first:
                 if is_sampled:
                     self.missing.append(name)
                     shape = self._copy(pt.as_tensor(variable.shape))
@@ -211,6 +240,16 @@ class _Graph:
 
         return clone_replace(expression, self._replaced, rebuild_strict=False)
 
+    def log_density(self, variable: Any, value: Any) -> Any:
+        import pymc
+        from pytensor.graph import clone_replace
+
+        # PyMC may clone the graph, so the sites above must be inputs by then.
+        above = {site: own for site, own in self._replaced.items() if site is not variable}
+        return pymc.logp(
+            clone_replace(variable, above, rebuild_strict=False), value, warn_rvs=False
+        )
+
     def add(self, name: str, expression: Any) -> None:
         self.outputs[name] = self._copy(expression)
 
@@ -236,13 +275,19 @@ class _Graph:
             anchor = (anchors or {}).get(ANCHOR + name, 0 * own[:1]).astype(value.dtype)
             is_held = name in held or (anchors is None and name in self.latent)
             columns += [own, anchor.reshape(-1, *own.shape[1:]), np.array([is_held])]
-        with np.errstate(all="ignore"):
-            return [
-                self._functions[key](
-                    *(column[draw if len(column) > 1 else 0, ...] for column in columns)
-                )
-                for draw in range(max(map(len, columns)))
-            ]
+        draws = (
+            [column[draw if len(column) > 1 else 0, ...] for column in columns]
+            for draw in range(max(map(len, columns)))
+        )
+        try:
+            with np.errstate(all="ignore"):
+                return [self._functions[key](*inputs) for inputs in draws]
+        except (IndexError, ValueError, AssertionError) as error:
+            raise ValueError(
+                f"The model cannot be run on the trace with these data: {str(error).splitlines()[0]}. "
+                "Every pm.Data with a value for each row must hold the same rows, and an index may "
+                "name only groups that were fitted."
+            ) from error
 
 
 def _like(variable: Any, values: Any) -> Any:
@@ -251,6 +296,7 @@ def _like(variable: Any, values: Any) -> Any:
     values = np.asarray(values, variable.dtype)
     if values.ndim != variable.ndim:
         raise ValueError(
-            f"The new {variable.name!r} has {values.ndim} dimensions, but the model's has {variable.ndim}."
+            f"The new {variable.name!r} has {values.ndim} dimensions, but the model's has "
+            f"{variable.ndim}."
         )
     return pytensor.shared(values)

@@ -13,7 +13,7 @@ from ..design.tables import TableLike, as_floats, as_frame, require_finite, with
 from ..errors import caution
 from ..families import Law
 from ..read import Request, source_of
-from ..read.bambi import factors_of
+from ..read.formula import Formula
 from ..result import DENSE, Result
 from ..traces.containers import SAMPLE_DIMS, Trace, unpack
 from ..traces.elpd import (
@@ -170,7 +170,7 @@ def kfold(
             new = with_seen_levels(
                 new,
                 X[training],
-                factors_of(model) if is_formula else reader.specification.coding.levels,
+                Formula(model).factors if is_formula else reader.specification.coding.levels,
             )
         return held_out_law(
             reader, new, y[tested], model, {k: v[tested] for k, v in given.items()}

@@ -45,6 +45,9 @@ class Groups:
         """The variables of a group, or none if the trace lacks it."""
         return {str(key): a for key, a in self[name].data_vars.items()} if name in self else {}
 
+    def with_posterior(self, posterior: xr.Dataset) -> "Groups":
+        return replace(self, datasets=self.datasets | {"posterior": posterior})
+
     def pack(self) -> Trace:
         if self.as_tree:
             # Twice as fast as DataTree.from_dict, which copies every node again.
