@@ -36,6 +36,11 @@ def room_for(names: Sequence[str]) -> float:
     return 0.07 * max([0, *(len(name) - 10 for name in display_names(names))])
 
 
+def room_under(notes: Sequence[str]) -> float:
+    """The inches that small print adds to a figure's height."""
+    return 0.16 * sum(1 + len(note) // 75 for note in notes)
+
+
 def most_relevant(order: np.ndarray, top: int | None) -> np.ndarray:
     """The first `top` of `order`, or all of it."""
     if top is not None and not (isinstance(top, int | np.integer) and top >= 1):

@@ -55,7 +55,8 @@ def plot_coefficient(
     table = summary(result, coverage, calibration, var_names=names)
     row, draws = table.iloc[position], reader.draws(names)[..., present[position]].ravel()
 
-    ax, peaks = canvas.axes(ax), []
+    notes = table.attrs["caption"].splitlines()
+    ax, peaks = canvas.axes(ax, 3.7 + canvas.room_under(notes)), []
     for side in draws[draws < 0], draws[draws > 0]:
         if curve := _density(side, len(draws)):
             ax.fill_between(
@@ -88,7 +89,6 @@ def plot_coefficient(
 
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels())}
     canvas.legend_above(ax, list(entries.values()), list(entries), 2 + (len(entries) < 4))
-    notes = table.attrs["caption"].splitlines()
     canvas.caption(ax, fill(table.index[position], 60, max_lines=3, placeholder="…"), *notes)
     return ax
 

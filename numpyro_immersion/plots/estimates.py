@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ import pandas as pd
 from ..comparison.fits import SELECTED_MODEL
 from ..comparison.tables import Comparison
 from ..design.scaling import Options, Scaling
+from ..reports.calibration import resolve_calibration
+from ..reports.captions import describe_intervals
+from ..reports.reading import open_trace
 from ..reports.summary import summary
-from ..result import Result
+from ..result import STATISTICS, Result
 from ..selective.targets import TARGET
 from ..traces.containers import unpack
+from ..traces.specification import OFFSET
 from .text import predictor_names
 
 COLUMNS = ["estimate", "lower", "upper", "inclusion", "selected", "sd", "spread"]
@@ -71,16 +76,13 @@ def _read(name: str, result: Any, options: Mapping[str, Any]) -> Estimates:
         note = f"{100 * attrs['coverage']:g}% intervals, {attrs['method']}"
     else:
         table = table.assign(sd=np.nan)  # a summary's is of the projected draws, not the estimate
+    if levels := attrs.get("reference_levels"):
+        note += f"\nReference levels: {shorten(', '.join(map(' = '.join, levels.items())), 200)}."
     if ratios := bool(attrs.get("exponentiated")):
         with np.errstate(divide="ignore"):
             table = table.assign(**np.log(table[["estimate", "lower", "upper"]]))
-    return Estimates(
-        name,
-        _complete(table, predictor_names(list(map(str, table.index)))),
-        selective,
-        note,
-        ratios,
-    )
+    table = _complete(table, predictor_names(list(map(str, table.index))))
+    return Estimates(name, table, selective, note, ratios)
 
 
 def _from_comparison(comparison: Comparison, name: str) -> Estimates:
@@ -91,12 +93,8 @@ def _from_comparison(comparison: Comparison, name: str) -> Estimates:
         return Estimates(name, own, True, f"{100 * comparison.coverage:g}% intervals")
     spread = _spread(result)
     table = table.assign(spread=spread.set_axis(predictor_names(list(spread.index))))
-    own = summary(result, comparison.coverage).attrs
-    is_credible = own["calibration"] == "credible" and own.get("method") not in (
-        "least squares",
-        "bootstrap lasso",
-    )
-    note = f"{100 * comparison.coverage:g}% {'credible intervals, with no claim to coverage' if is_credible else 'intervals'}"
+    reader = open_trace(result)
+    note = describe_intervals(reader, comparison.coverage, resolve_calibration(reader, "auto"))
     return Estimates(name, _complete(table, list(table.index)), False, note)
 
 
@@ -108,17 +106,12 @@ def _complete(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _spread(trace: Any) -> pd.Series:
     """Each predictor's standard deviation by label, where the trace knows it."""
-    if "sufficient_stats" not in unpack(trace):
+    if STATISTICS not in unpack(trace):
         return pd.Series(dtype=float)
     reader = Result(trace, immersed=False)
-    if reader.specification.draws_alone or reader.specification.extra_terms not in (
-        None,
-        "an offset",
-    ):
+    specification, names = reader.specification, reader.layout.coefficients
+    if specification.draws_alone or specification.extra_terms not in (None, OFFSET):
         # These statistics are of the loss, and not of the columns themselves.
         return pd.Series(dtype=float)
-    names, spreads = (
-        reader.layout.coefficients,
-        [Scaling(stats, Options()).spread for stats in reader.statistics()],
-    )
+    spreads = [Scaling(stats, Options()).spread for stats in reader.statistics()]
     return pd.Series(reader.by_entry(spreads, names, np.nan), reader.labels(names))

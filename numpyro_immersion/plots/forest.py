@@ -51,8 +51,8 @@ def plot_forest(
     Parameters
     ----------
     results
-        A result or any other trace, a table from `summary` or `selective.intervals`, a dict or list of those, or what
-        `compare` returns.
+        A result or any other trace, a table from `summary` or `selective.intervals`, a dict or
+        list of those, or what `compare` returns.
     coverage, calibration, by, exponentiate, var_names, filter_vars
         As in `summary`. Tables and comparisons keep the intervals that they have.
     subset
@@ -67,18 +67,25 @@ def plot_forest(
         The ends of the axis.
     ax
         By default, that of a new figure of a fitting size.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> ax = ni.plot_forest(ni.immerse(ni.sample_conjugate(X, y), X), subset=["bmi", "map"])
     """
     if scale not in ("auto", *SCALES):
         raise ValueError(f"scale must be one of {listing(['auto', *SCALES])}; got {scale!r}.")
     if limits is not None and not -np.inf < limits[0] < limits[1] < np.inf:
         raise ValueError(f"limits must be two finite numbers, the smaller first; got {limits}.")
-    options = {
-        "var_names": var_names,
-        "filter_vars": filter_vars,
-        "by": by,
-        "exponentiate": exponentiate,
-    }
-    methods = read_estimates(results, coverage=coverage, calibration=calibration, **options)
+    methods = read_estimates(
+        results,
+        coverage=coverage,
+        calibration=calibration,
+        by=by,
+        exponentiate=exponentiate,
+        var_names=var_names,
+        filter_vars=filter_vars,
+    )
     if len({method.ratios for method in methods}) > 1:
         raise ValueError(
             "Some of these are ratios and some are not. Give all the same exponentiate=."
@@ -101,12 +108,7 @@ def plot_forest(
     notes = _notes(methods, scale)
     if subset is None and len(rows) < len(every):
         notes.append(f"The {len(rows)} most often selected of {len(every)} coefficients.")
-    height = (
-        0.8
-        + 0.16 * sum(1 + len(note) // 75 for note in notes)
-        + 0.4 * (count > 1)
-        + row_inches * max(len(rows), 2)
-    )
+    height = 0.8 + canvas.room_under(notes) + 0.4 * (count > 1) + row_inches * max(len(rows), 2)
     ax = canvas.axes(ax, height, canvas.WIDTH + canvas.room_for(list(rows)))
     canvas.name_rows(ax, list(rows))
     for row in range(0, len(rows), 2):
@@ -119,7 +121,7 @@ def plot_forest(
     for k, method in enumerate(methods):
         table = method.table.reindex(rows).assign(factor=factor)
         table["y"] = np.arange(len(rows)) + step * (k - (count - 1) / 2)
-        table, style = table.dropna(subset=["estimate", "inclusion"], how="all"), _style(k, method)
+        table, style = table.dropna(subset="selected"), _style(k, method)
         clipped |= _draw(ax, table.dropna(subset="estimate"), limits, style, 0.6 * size)
         if scale == "sd":
             table = table.assign(
@@ -136,11 +138,9 @@ def plot_forest(
     _print_headings(ax, has_inclusion, size)
     if count > 1:
         _legend(ax, methods)
-    label = (
-        SCALES[scale].replace("coefficient", "ratio").replace("effect of", "ratio for")
-        if ratios
-        else SCALES[scale]
-    )
+    label = SCALES[scale]
+    if ratios:
+        label = label.replace("coefficient", "ratio").replace("effect of", "ratio for")
     if all(method.selective for method in methods):
         label = label.replace("coefficient", TARGET)
     canvas.caption(

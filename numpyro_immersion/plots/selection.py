@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..reports.selection import model_probabilities, read_by, selected_terms
+from ..reports.selection import open_result, read_by, selected_terms, visited_models
 from ..result import Result
 from ..traces.containers import Trace
 from . import canvas
@@ -21,14 +21,9 @@ if TYPE_CHECKING:
 MOST_MODELS = 100
 
 
-def ranked_inclusion(
-    result: Trace, by: str, var_names: str | Sequence[str] | None, filter_vars: str | None
-) -> pd.DataFrame:
+def ranked_inclusion(reader: Result, names: Sequence[str], by_term: bool) -> pd.DataFrame:
     """Each label's `name`, `inclusion` and first `entry`, most probable first."""
-    reader = Result(result)
-    index, members, selected = selected_terms(
-        reader, reader.names(var_names, filter_vars), by_term=read_by(by), labelled=True
-    )
+    index, members, selected = selected_terms(reader, names, by_term=by_term, labelled=True)
     table = pd.DataFrame(
         {
             "name": predictor_names(index),
@@ -62,7 +57,8 @@ def plot_inclusion(
     ax
         By default, that of a new figure of a fitting size.
     """
-    table = ranked_inclusion(result, by, var_names, filter_vars)
+    reader, variables, notes = open_result(result, var_names, filter_vars)
+    table = ranked_inclusion(reader, variables, read_by(by))
     shown = table.iloc[canvas.most_relevant(np.arange(len(table)), top)]
     names = list(shown["name"])
     inclusion, rest = shown["inclusion"], table["inclusion"].iloc[len(shown) :]
@@ -77,7 +73,7 @@ def plot_inclusion(
     for row, share in enumerate(inclusion):
         canvas.beside(ax, row, 4.5 * size, percent(share), ha="right", fontsize=size)
     hidden = f"{len(rest)} more, none above {percent(rest.max())}." if len(rest) else ""
-    canvas.caption(ax, "inclusion probability", hidden)
+    canvas.caption(ax, "inclusion probability", hidden, *notes)
     return ax
 
 
@@ -108,8 +104,9 @@ def plot_models(
     """
     if not (isinstance(models, int | np.integer) and 1 <= models <= MOST_MODELS):
         raise ValueError(f"models must be a whole number from 1 to {MOST_MODELS}; got {models!r}.")
-    table = ranked_inclusion(result, by, var_names, filter_vars)
-    visited = model_probabilities(result, by=by, var_names=var_names, filter_vars=filter_vars)
+    reader, variables, notes = open_result(result, var_names, filter_vars)
+    table = ranked_inclusion(reader, variables, read_by(by))
+    visited = visited_models(reader, variables, read_by(by))
     best = visited.head(models)
     present = np.column_stack([table.index.isin(model) for model in best["model"]])
     in_any, in_all = present.any(axis=1), present.all(axis=1)
@@ -142,5 +139,6 @@ def plot_models(
         f"Models shown: {len(best)} of {len(visited):,} visited, with "
         f"{percent(best['cumulative'].iloc[-1])} of the draws.",
         f"Not shown: {left_out} of these models." if left_out else "",
+        *notes,
     )
     return ax

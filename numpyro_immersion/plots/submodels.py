@@ -24,18 +24,25 @@ def plot_submodels(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         What `submodels` returns, or some of its rows.
     ax
         By default, that of a new figure of a fitting size.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> ax = ni.plot_submodels(ni.submodels(ni.sample_conjugate(X, y), X))
     """
     needed = {"term", "elpd_diff", "se_diff", "stability", "suggested"}
-    if not isinstance(table, pd.DataFrame) or not needed <= set(table):
+    if not isinstance(table, pd.DataFrame) or not needed <= set(table) or table.empty:
         raise ValueError("This is not a table of submodels. Call submodels(trace, X) first.")
     rows = canvas.most_relevant(np.arange(len(table)), None)
     names = [f"{size}: + {term}" if size else "0" for size, term in table["term"].items()]
     notes = table.attrs.get("caption", "").splitlines()
-    height = 1.0 + 0.2 * len(notes) + canvas.ROW_INCHES * max(len(table), 3)
+    height = 1.0 + canvas.room_under(notes) + canvas.ROW_INCHES * max(len(table), 3)
     ax = canvas.axes(ax, height, 6.5 + canvas.room_for(names))
     canvas.name_rows(ax, names)
-    ax.axvline(0, color=GREY, linestyle="--", linewidth=0.8)
     gaps, errors = table["elpd_diff"].to_numpy(), table["se_diff"].to_numpy()
+    # A dense model with more predictors than rows can lie so far behind as to flatten the curve.
+    if (gaps - errors).min() <= np.ptp(gaps) + 2 * errors.max():
+        ax.axvline(0, color=GREY, linestyle="--", linewidth=0.8)
     colours = np.where(table["suggested"], COLOURS[1], COLOURS[0]).tolist()
     ax.plot(gaps, rows, color=GREY, linewidth=0.6, zorder=1)
     ax.hlines(rows, gaps - errors, gaps + errors, colors=colours, linewidth=1.8)
@@ -50,6 +57,5 @@ def plot_submodels(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
             canvas.beside(ax, row, 5 * size, percent(share), ha="right", fontsize=size)
         if is_suggested:
             canvas.beside(ax, row, 6 * size, "suggested", fontsize=size, color=COLOURS[1])
-    baseline = table.attrs.get("baseline", "the dense model")
-    canvas.caption(ax, f"elpd less that of {baseline}, with one standard error", *notes)
+    canvas.caption(ax, "elpd less that of the dense model, with one standard error", *notes)
     return ax

@@ -11,7 +11,8 @@ import xarray as xr
 from ..design.labels import positions
 from ..immersion.path import inclusion_path
 from ..reports.captions import span
-from ..result import Result
+from ..reports.selection import selected_terms
+from ..result import ROWS, Result
 from ..traces.containers import Trace
 from ..traces.layout import coordinate, flatten, labels
 from . import canvas
@@ -47,19 +48,23 @@ def plot_path(
     ax
         By default, that of a new figure.
     """
-    reader, table = Result(result), ranked_inclusion(result, "term", None, None)
-    named = canvas.most_relevant(np.arange(len(table)), top)
-    path = lams if isinstance(lams, xr.Dataset) else inclusion_path(result, lams)
+    reader = Result(result)
     names = reader.names()
+    path = lams if isinstance(lams, xr.Dataset) else inclusion_path(result, lams)
+    not_its_own = ValueError("This dataset is not the inclusion_path of this result.")
     if "lam" not in path.dims or not all(name in path for name in names):
-        raise ValueError("This dataset is not the inclusion_path of this result.")
-    places = positions(
-        np.array(reader.labels(names))[table["entry"]], labels(path.isel(lam=0), names), "the path"
-    )
+        raise not_its_own
+    places = positions(reader.labels(names), labels(path.isel(lam=0), names), "the path")
     if (places < 0).any():
-        raise ValueError("This dataset is not the inclusion_path of this result.")
+        raise not_its_own
     shares = np.array([flatten(path.isel(lam=k), names)[places] for k in range(path.sizes["lam"])])
-    legend, grid, handles = display_names(list(table["name"]))[:top], path["lam"].values, []
+    # One line stands for a term only if its columns enter and leave together.
+    members = selected_terms(reader, names)[1]
+    together = not any(np.ptp(shares[:, entries], axis=1).any() for entries in members)
+    table = ranked_inclusion(reader, names, by_term=together)
+    shares, named = shares[:, table["entry"]], canvas.most_relevant(np.arange(len(table)), top)
+    legend = display_names(list(table["name"]))[:top]
+    grid, handles = path["lam"].values, []
     ax = canvas.axes(ax, 4.0, canvas.WIDTH + canvas.room_for(legend))
     ax.plot(grid, shares[:, len(named) :], color=GREY, linewidth=0.6, alpha=0.5)
     for k in named:
@@ -103,7 +108,7 @@ def plot_tuning(result: Trace, *, ax: Axes | None = None) -> Axes:
         blocks = coordinate(reader.posterior, reader.layout.block_dim)
         canvas.legend_beside(ax, handles, display_names(blocks))
     ax.set_ylabel(
-        SCORES.get(rule, "held-out deviance" if "rows" in reader.groups else CROSS_VALIDATED)
+        SCORES.get(rule, "held-out deviance" if ROWS in reader.groups else CROSS_VALIDATED)
     )
     # Far from its least value a curve can climb so high that the dip is lost.
     if np.nanmin(scores) > 0 and np.nanmax(scores) > 5 * np.nanmin(scores):

@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import listing
+from ..errors import caution, listing
 from ..result import Result
+from ..traces.diagnostics import diagnose
+from ..traces.specification import OFFSET
 from .calibration import CREDIBLE
+
+NO_CLAIM = "credible intervals, with no coverage claimed"
+# Methods whose draws are no posterior, and whose intervals are confidence intervals.
+FREQUENTIST = {"least squares": "least-squares fit", "bootstrap lasso": "bootstrap lasso"}
+# Among p coefficients, chains that are fine exceed this R-hat by chance, by up to CHANCE + 2 log p
+# over their length.
+WORST_R_HAT, CHANCE = 1.05, 15
 
 
 def describe(
@@ -15,35 +24,60 @@ def describe(
 ) -> dict[str, Any]:
     """The settings behind a report, and a caption that states them."""
     attrs: dict[str, Any] = {"coverage": float(coverage), "calibration": calibration}
-    level = f"{100 * coverage:g}%"
-    if calibration == CREDIBLE:
-        lines = [
-            f"The trace's own {level} credible intervals, with no claim to coverage{_why(result)}."
-        ]
-    elif calibration == "auto":
-        attrs["reference"] = kind = result.references[0].kind
-        lines = [f"{level} intervals for the full model's coefficients, calibrated by {kind}."]
-    else:
-        lines = [
-            f"{level} intervals by the {calibration} calibration, which trusts the trace's prior and likelihood."
-        ]
-    if calibration != CREDIBLE and (
-        others := [name for name in names if not result.is_calibrated(name)]
-    ):
-        lines.append(f"Those of {listing(others)} are credible intervals.")
+    lines = [describe_intervals(result, coverage, calibration)]
+    if calibration == "auto":
+        attrs["reference"] = result.references[0].kind
     if not result.is_immersed:
-        method = result.record.attrs["method"]
-        if method in ("least squares", "bootstrap lasso"):
-            lines = [
-                f"{level} intervals of the {method.removeprefix('least squares') or 'least-squares fit'}."
-            ]
-        return attrs | {"method": method, "caption": "\n".join(lines)}
-    lam, settings = result.record["lam"].values.tolist(), result.settings
-    penalty = settings["penalty_label"].removesuffix("()")
+        if (unknown := result.unidentified(names) & result.present(names)).any():
+            lines.append(
+                "Not identified, being constant or combinations of other columns: "
+                f"{listing(np.array(result.labels(names))[unknown])}."
+            )
+        return attrs | {"method": result.record.attrs["method"], "caption": "\n".join(lines)}
+    others = [name for name in names if not result.is_calibrated(name)]
+    if others and calibration != CREDIBLE:
+        lines.append(f"Those of {listing(others)} are {NO_CLAIM}.")
     lines.append(describe_map(result))
     if result.layout.coefficients[0] in names:
         lines += _columns_of_note(result)
-    return attrs | {"penalty": penalty, "lam": lam, "caption": "\n".join(lines)}
+    attrs["penalty"] = result.settings["penalty_label"].removesuffix("()")
+    return attrs | {"lam": result.record["lam"].values.tolist(), "caption": "\n".join(lines)}
+
+
+def describe_intervals(result: Result, coverage: float, calibration: str) -> str:
+    level = f"{100 * coverage:g}%"
+    if not result.is_immersed:
+        if method := FREQUENTIST.get(result.record.attrs["method"]):
+            return f"{level} intervals of the {method}."
+        return f"The trace's own {level} {NO_CLAIM}."
+    if calibration == CREDIBLE:
+        return f"The trace's own {level} {NO_CLAIM}, since {why_no_reference(result)}."
+    if calibration == "auto":
+        kind = result.references[0].kind
+        return f"{level} intervals for the full model's coefficients, calibrated by {kind}."
+    if calibration == "none":
+        return f"The projected draws' {level} {NO_CLAIM}."
+    if result.is_wide and result.references:
+        return f"{level} intervals by the {calibration} calibration."
+    return f"{level} intervals by the {calibration} calibration, which trusts the trace's spread."
+
+
+def check_chains(draws: np.ndarray, labels: Sequence[str], r_hat: Any = None) -> list[str]:
+    """Warn if the chains of these draws, (chain, draw, entries), disagree; and give that line."""
+    r_hat = np.nan_to_num(diagnose(draws).r_hat if r_hat is None else r_hat, nan=1)
+    if r_hat.max() <= WORST_R_HAT + (CHANCE + 2 * np.log(len(labels))) / draws.shape[1]:
+        return []
+    note = (
+        f"The chains disagree: R-hat reaches {r_hat.max():.3g}, for {labels[r_hat.argmax()]}. "
+        "Sample again before you rely on these numbers."
+    )
+    caution(note)
+    return [note]
+
+
+def is_exact(result: Result) -> bool:
+    """Whether the dense draws are independent ones from `sample_conjugate`."""
+    return "prior_precision" in (result.sampler or {})
 
 
 def describe_map(result: Result) -> str:
@@ -51,12 +85,11 @@ def describe_map(result: Result) -> str:
     if settings["terms"]:
         return "Projected onto the named terms."
     if settings["penalty"] == "pruned_lasso" and result.record["noise"].all():
-        return f"Pruned lasso: a draw keeps a term at {span(lam / 2 / result.record['noise'].values)} standard errors."
-    rule = settings.get("rule", settings["lam"])
-    text = (
-        f"{settings['penalty_label'].removesuffix('()')}, lam = {span(lam)}"
-        + f" ({rule})" * isinstance(rule, str)
-    )
+        threshold = span(lam / 2 / result.record["noise"].values)
+        return f"Pruned lasso: each draw keeps the terms that pass {threshold} standard errors."
+    text = f"{settings['penalty_label'].removesuffix('()')}, lam = {span(lam)}"
+    if isinstance(rule := settings.get("rule", settings["lam"]), str):
+        text += f" ({rule})"
     # Only format 1 has a second lam.
     if "lam_inclusion" in result.record and (result.record["lam_inclusion"].values != lam).any():
         text += f"; inclusion is at lam = {span(result.record['lam_inclusion'].values)}"
@@ -67,50 +100,35 @@ def span(values: Any) -> str:
     return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (np.min(values), np.max(values))))
 
 
-def _why(result: Result) -> str:
-    if not result.is_immersed:
-        return ""
-    if reason := result.specification.draws_alone:
-        return f". Only the draws were used, since {reason}"
+def why_no_reference(result: Result) -> str:
+    specification = result.specification
+    if specification.draws_alone:
+        return f"only the draws were used ({specification.draws_alone})"
     if "lam_inclusion" in result.record:
-        return ", since this result was saved without what a calibration needs"
-    if result.specification.extra_terms not in (None, "an offset") and not result.layout.followers:
-        return ", since the design of the model's other terms is unknown"
-    return (
-        ", since the rows are too few for the coefficients"
-        if result.is_wide or result.specification.response
-        else ", since there is no y"
-    )
+        return "this result was saved without what a calibration needs"
+    if result.is_wide:
+        return "the rows are too few for the coefficients of this model"
+    if specification.extra_terms not in (None, OFFSET):
+        return "the design of the model's other terms is unknown"
+    return "the likelihood could not be fitted" if specification.response else "there is no y"
 
 
 def _columns_of_note(result: Result) -> list[str]:
-    names, lines = result.layout.coefficients, []
-    labels, present, p = (
-        np.array(result.labels(names)),
-        result.present(names),
-        len(result.specification.terms),
-    )
+    names, p = result.layout.coefficients, len(result.specification.terms)
+
+    def among_entries(by_block: Any) -> np.ndarray:
+        return result.by_entry(by_block, names, False) & result.present(names)
+
     intercepts = np.zeros((len(result.entries), p), bool)
     for k, block in enumerate(result.settings["blocks"]):
         if block["intercept_column"]:
             intercepts[k, block["intercept_column"][0]] = True
-    if intercepts.any():
-        lines.append(
-            f"The intercept is {listing(labels[result.by_entry(intercepts, names, False)])}."
-        )
+    notes = {"The intercept is": among_entries(intercepts)}
     if result.references:
-        unknown = (
-            result.by_entry([~r.identified[:p] for r in result.references], names, False) & present
-        )
-        alone = [
-            (r.aliases[np.count_nonzero(r.aliases[:, :p], axis=1) == 1, :p] != 0).any(axis=0)
-            for r in result.references
-        ]
-        constant = result.by_entry(alone, names, False) & unknown
-        if constant.any():
-            lines.append(f"Constant, and so set to zero: {listing(labels[constant])}.")
-        if (tied := unknown & ~constant).any():
-            lines.append(
-                f"Not identified, being combinations of other columns: {listing(labels[tied])}."
-            )
-    return lines
+        unknown = among_entries([~reference.identified[:p] for reference in result.references])
+        aliases = [reference.aliases[:, :p] != 0 for reference in result.references]
+        constant = unknown & among_entries([a[a.sum(axis=1) == 1].any(axis=0) for a in aliases])
+        notes["Constant, and so set to zero:"] = constant
+        notes["Not identified, being combinations of other columns:"] = unknown & ~constant
+    labels = np.array(result.labels(names))
+    return [f"{start} {listing(labels[mask])}." for start, mask in notes.items() if mask.any()]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..design.labels import as_pandas
 from ..errors import listing
 from ..result import Result
 from .calibration import (
@@ -47,9 +48,8 @@ def contrast_intervals(
     elif calibration == "none":
         bounds = around(estimate, result.draws(every)[..., involved] @ weights.T, coverage)
     else:
-        draws = (
-            result.dense(every) if calibration == CREDIBLE else calibrating_draws(result, every)
-        )[..., involved] @ weights.T
+        draws = result.dense(every) if calibration == CREDIBLE else calibrating_draws(result, every)
+        draws = draws[..., involved] @ weights.T
         bounds = (
             general(estimate, draws, coverage, result.settings["jumps"])
             if calibration == "general"
@@ -67,6 +67,7 @@ def contrast_intervals(
 
 def _read(contrasts: Any, labels: list[str], width: int) -> tuple[list[Any], np.ndarray]:
     """Each contrast's name, and its weights as a row."""
+    contrasts = as_pandas(contrasts)
     if isinstance(contrasts, pd.DataFrame):
         named = list(contrasts.iterrows())
     elif isinstance(contrasts, Mapping) and not all(map(np.isscalar, contrasts.values())):
@@ -79,7 +80,7 @@ def _read(contrasts: Any, labels: list[str], width: int) -> tuple[list[Any], np.
         named = list(enumerate(contrasts))
     weights = np.zeros((len(named), len(labels)))
     for row, (title, given) in zip(weights, named):
-        if isinstance(given, Mapping | pd.Series):
+        if isinstance(given := as_pandas(given), Mapping | pd.Series):
             row[positions(given.keys(), labels)] = [weight for _, weight in given.items()]
         elif np.shape(given) == (width,):
             row[:width] = given

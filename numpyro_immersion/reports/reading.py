@@ -10,23 +10,24 @@ from ..traces.specification import Specification
 
 
 def open_trace(trace: Trace) -> Result:
-    """Of a user's trace, the coefficients are the vector so named; or else every variable that does
-    not have a value for each row.
+    """Of a user's trace, the coefficients are the vector that is named as such.
+
+    Failing that, they are every variable that does not have a value for each row.
     """
     groups = unpack(trace)
     if IMMERSION in groups or FIT in groups:
         return Result(groups, immersed=False)
-    posterior, rows = (
-        groups["posterior"],
-        {a.size for a in groups.variables("observed_data").values()},
-    )
+    posterior = groups["posterior"]
+    rows = {observed.size for observed in groups.variables("observed_data").values()}
     variables = [str(name) for name, values in posterior.data_vars.items() if "draw" in values.dims]
-    names = json.loads(posterior.attrs.get(PROJECTED, "[]"))
+    sizes = {name: size(posterior, [name]) for name in variables}
+    # Bambi names its variables after the terms, which may be called anything.
+    is_formula = posterior.attrs.get("modeling_interface") == "bambi"
+    vectors = [name for name in variables if name.lower() in COEFFICIENT_NAMES and sizes[name] > 1]
     names = (
-        names
-        or [n for n in variables if n.lower() in COEFFICIENT_NAMES and size(posterior, [n]) > 1][:1]
-    )
-    names = (
-        names or [name for name in variables if size(posterior, [name]) not in rows] or variables
+        json.loads(posterior.attrs.get(PROJECTED, "[]"))
+        or ([] if is_formula else vectors[:1])
+        or [name for name in variables if sizes[name] not in rows]
+        or variables
     )
     return Result(groups, specification=Specification(*match_labels(posterior, names, None)))

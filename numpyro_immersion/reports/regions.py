@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..design.limits import MAX_ENTRIES
 from ..errors import listing
 from ..reference import Reference
 from ..traces.containers import Trace
@@ -26,8 +27,9 @@ from .entries import short_label, subset_of
 from .norms import EDGE, Norm, Seminorm, read_norm
 from .reading import open_trace
 
-# The radius of a ball around a reference comes from this many simulated errors.
-REFERENCE_DRAWS = 20_000
+# The radius of a ball around a reference comes from this many simulated errors, of which at
+# least BEYOND must lie outside it.
+REFERENCE_DRAWS, BEYOND = 20_000, 20
 BOX_ONLY = ("orthogonal", "sharp")
 
 
@@ -110,8 +112,11 @@ class Region:
 
     def __repr__(self) -> str:
         shape = getattr(self.norm, "__name__", self.norm)
+        kind = self.calibration
+        if kind in (CREDIBLE, "none"):
+            kind = "credible, with no coverage claimed"
         return (
-            f"Region({100 * self.coverage:g}%, {self.calibration}, norm={shape}, "
+            f"Region({100 * self.coverage:g}%, {kind}, norm={shape}, "
             f"radius={self.radius:.4g}, over {listing(self.centre.index)})"
         )
 
@@ -140,7 +145,7 @@ def credible_region(
     Parameters
     ----------
     result
-        A result of `immerse`, or a trace from `sample_conjugate` or `baselines`.
+        A result of `immerse`. Any other trace gets its own credible region.
     coverage
         The frequentist coverage that the region as a whole aims for.
     calibration
@@ -163,6 +168,13 @@ def credible_region(
     -------
     Region
         A region with `contains`, `distance`, `centre`, `radius`, `bounds` and `credibility`.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> result = ni.immerse(ni.sample_conjugate(X, y), X)
+    >>> ni.credible_region(result, norm="ellipsoid", subset=["tc", "ldl", "hdl"]).contains(0)
+    False
     """
     check_coverage(coverage)
     reader, norm = open_trace(result), read_norm(norm, "rectangle")
@@ -175,11 +187,12 @@ def credible_region(
             f"The {calibration!r} calibration works on one coefficient at a time, so its region is "
             "a rectangle. Use norm='rectangle', or the default calibration."
         )
+    labelled = [entries[k] for k in chosen]
     draws, ends = _flat(reader.draws(names), chosen), None
     if calibration in BOX_ONLY or norm == "rectangle":
         norm, level = "rectangle", coverage ** (1 / len(chosen))
         ends = np.array(calibrate(reader, names, level, calibration))[:, chosen]
-        _require_bounded(np.isfinite(ends).all(axis=0), [entries[k] for k in chosen])
+        _require_bounded(np.isfinite(ends).all(axis=0), labelled)
         centre, radius, measure = ends.mean(axis=0), 1.0, Norm("max", (ends[1] - ends[0]) / 2)
     elif norm == "ellipsoid" and reader.is_wide and len(chosen) >= reader.statistics()[0].n - 1:
         raise ValueError(
@@ -188,15 +201,16 @@ def credible_region(
         )
     elif calibration == "auto":
         own = reference_of(reader, names, chosen)
-        _require_bounded(own.identified, [entries[k] for k in chosen])
-        centre, (measure, radius) = own.centre, _ball(own, norm, standardize, coverage)
+        _require_bounded(own.identified, labelled)
+        centre = own.centre
+        measure, radius = _ball(own, norm, standardize, coverage)
         radius = max(radius, float(measure(reader.estimate(names)[chosen] - centre)))
     else:
+        is_own = calibration == CREDIBLE
         reference = _flat(
-            reader.dense(names) if calibration == CREDIBLE else calibrating_draws(reader, names),
-            chosen,
+            reader.dense(names) if is_own else calibrating_draws(reader, names), chosen
         )
-        _require_bounded(abs(reference[0]) < FAR / 2, [entries[k] for k in chosen])
+        _require_bounded(abs(reference[0]) < FAR / 2, labelled)
         measure, mean = _measure(norm, reference, standardize), reference.mean(axis=0)
         centre = reader.estimate(names)[chosen] if calibration in ("general", "none") else mean
         if calibration == "none":
@@ -208,8 +222,8 @@ def credible_region(
             reach = measure(mean - centre) + _radius(measure, reference, mean, coverage)
             radius = max(radius, float(reach))
     credibility = float((measure(draws - centre) <= radius * EDGE).mean())
-    labelled = pd.Series(centre, [entries[k] for k in chosen], name="centre")
-    return Region(labelled, radius, credibility, float(coverage), calibration, norm, measure, ends)
+    middle = pd.Series(centre, labelled, name="centre")
+    return Region(middle, radius, credibility, float(coverage), calibration, norm, measure, ends)
 
 
 def _flat(draws: np.ndarray, chosen: list[int]) -> np.ndarray:
@@ -233,9 +247,13 @@ def _ball(
     else:
         scaled = standardize and not callable(norm)
         measure = Norm(norm, reference.errors if scaled else np.ones(len(reference.centre)))
-    errors = reference.sample_errors(
-        max(min(REFERENCE_DRAWS, 2**24 // len(reference.centre)), int(20 / (1 - coverage)))
-    )
+    size, needed = len(reference.centre), int(BEYOND / (1 - coverage))
+    if needed * max(size, len(reference.root)) > MAX_ENTRIES // 4:
+        raise ValueError(
+            f"A ball at a coverage of {coverage:.10g} needs {needed:,} simulated errors of {size} "
+            "coefficients, which is too many. Lower the coverage, or use norm='rectangle'."
+        )
+    errors = reference.sample_errors(max(min(REFERENCE_DRAWS, 2**24 // size), needed))
     return measure, float(quantile(measure(errors)[None], coverage)[0])
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ..result import Result
 from ..traces.containers import Trace
+from .captions import check_chains, is_exact
 
 
 def read_by(by: str) -> bool:
@@ -16,6 +17,16 @@ def read_by(by: str) -> bool:
     if by not in ("coefficient", "term"):
         raise ValueError(f"by must be 'coefficient' or 'term'; got {by!r}.")
     return by == "term"
+
+
+def open_result(
+    result: Trace, var_names: str | Sequence[str] | None, filter_vars: str | None
+) -> tuple[Result, list[str], list[str]]:
+    """The result, the chosen variables, and a line for chains that disagree, with a warning."""
+    reader = Result(result)
+    names = reader.names(var_names, filter_vars)
+    notes = [] if is_exact(reader) else check_chains(reader.dense(names), reader.labels(names))
+    return reader, names, notes
 
 
 def selected_terms(
@@ -42,9 +53,15 @@ def inclusion_probabilities(
     """The share of draws in which each coefficient is not zero, with the trace's dimensions.
 
     With `by="term"` the dataset has one variable, `inclusion`, along `term`.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> result = ni.immerse(ni.sample_conjugate(X, y), X)
+    >>> float(ni.inclusion_probabilities(result)["beta"].sel(feature="bmi"))
+    1.0
     """
-    reader = Result(result)
-    names = reader.names(var_names, filter_vars)
+    reader, names, _ = open_result(result, var_names, filter_vars)
     if not read_by(by):
         return reader.labelled(reader.selected(names).mean(axis=(0, 1)), names)
     terms, _, selected = selected_terms(reader, names)
@@ -68,12 +85,24 @@ def model_probabilities(
     DataFrame
         A data frame of the `top` models (by default all), with the columns `model` (a tuple of the
         labels of its terms), `size`, `probability` and `cumulative`.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> models = ni.model_probabilities(ni.immerse(ni.sample_conjugate(X, y), X), top=3)
+    >>> "beta[bmi]" in models["model"][0]
+    True
     """
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1; got {top}.")
-    reader = Result(result)
-    names = reader.names(var_names, filter_vars)
-    labels, _, selected = selected_terms(reader, names, by_term=read_by(by), labelled=True)
+    reader, names, _ = open_result(result, var_names, filter_vars)
+    return visited_models(reader, names, read_by(by), top)
+
+
+def visited_models(
+    reader: Result, names: Sequence[str], by_term: bool, top: int | None = None
+) -> pd.DataFrame:
+    labels, _, selected = selected_terms(reader, names, by_term=by_term, labelled=True)
     packed = np.ascontiguousarray(np.packbits(selected, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)

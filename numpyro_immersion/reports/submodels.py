@@ -22,6 +22,7 @@ from ..threads import blas_for
 from ..traces.containers import Trace
 from ..traces.elpd import largest_good_k, smoothed_weights
 from ..traces.layout import draw_count
+from .captions import check_chains
 from .nested import Nested, Path
 from .table import Table
 
@@ -151,19 +152,23 @@ def submodels(
                 other = Nested(again, settings, draws, np.flatnonzero(mask[positions]))
                 _score_by_refit(scores, fit, other, tested, None if validate else path)
 
-    table = _tabulate(_term_names(fit, path), path, scores, validate)
+    unscored = positions[np.isnan(scores.dense)].tolist()
     how = "which repeats the search" if validate else "of one search, which flatters small sizes"
-    table.attrs["caption"] += f"\nScored by {scheme}, {how}."
-    if refit is not None and 0 < len(left) < rows.n:
-        table.attrs["caption"] += f" Refits scored {len(left)} of the {rows.n} rows."
-    table.attrs["unscored_rows"] = unscored = positions[np.isnan(scores.dense)].tolist()
+    notes = [f"Scored by {scheme}, {how}."]
     if unscored:
-        note = (
+        notes.append(
             f"The scores leave out {len(unscored)} of the {rows.n} rows, whose importance weights "
             f"are unreliable: those at the positions {listing(unscored)}. {REMEDY}"
         )
-        table.attrs["caption"] += f"\n{note}"
-        caution(note)
+        caution(notes[-1])
+    elif 0 < len(left) < rows.n:
+        notes[0] += f" Refits scored {len(left)} of the {rows.n} rows."
+    beta = fit.regression.beta
+    if own_sampler(reading) is None:
+        by_chain = beta.reshape(fit.regression.chains, -1, beta.shape[1])
+        notes += check_chains(by_chain, reading.specification.coding.names)
+    table = _tabulate(_term_names(fit, path), path, scores, validate, notes)
+    table.attrs["unscored_rows"] = unscored
     return table
 
 
@@ -253,7 +258,9 @@ def _suggest(by_size: np.ndarray, dense: np.ndarray) -> tuple[int, str]:
     return size, f"Size {size} is the smallest that is {yardstick}."
 
 
-def _tabulate(names: list[str], path: Path, scores: _Scores, validate: bool) -> pd.DataFrame:
+def _tabulate(
+    names: list[str], path: Path, scores: _Scores, validate: bool, notes: list[str]
+) -> pd.DataFrame:
     scored = ~np.isnan(scores.dense)
     by_size, dense, orders = scores.by_size[:, scored], scores.dense[scored], scores.orders[scored]
     gaps, errors = _gaps(by_size, dense)
@@ -270,5 +277,5 @@ def _tabulate(names: list[str], path: Path, scores: _Scores, validate: bool) -> 
         "suggested": np.arange(len(gaps)) == suggested,
     }
     table = Table(columns).rename_axis("size")
-    table.attrs = {"dense_elpd": float(dense.sum()), "caption": caption}
+    table.attrs = {"dense_elpd": float(dense.sum()), "caption": "\n".join([caption, *notes])}
     return table

@@ -7,20 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import caution
 from ..result import SELECTION, Result
 from ..traces.containers import Trace
 from ..traces.diagnostics import diagnose
 from .calibration import calibrate, reference_of, resolve_calibration
-from .captions import describe
+from .captions import check_chains, describe, is_exact
 from .contrasts import contrast_intervals
 from .reading import open_trace
 from .selection import read_by, selected_terms
 from .table import Table
 
 HIDDEN = ["mean", "sd", "credibility", "mcse_mean", "mcse_inclusion", "ess_bulk", "r_hat"]
-# Short chains exceed this R-hat by chance, by up to CHANCE over their length.
-WORST_R_HAT, CHANCE = 1.05, 15
 
 
 def summary(
@@ -62,8 +59,12 @@ def summary(
         - `mcse_mean`, `mcse_inclusion`: Monte Carlo errors
         - `ess_bulk`, `r_hat`: of the dense draws
 
-        By term, the first five are followed by the number of `columns`, the `p_value` of all of
-        them being zero, and a factor's `reference` level. Only a term of one column has an estimate.
+        By term, the first five are followed by the number of `columns`, the `p_value` of their all
+        being zero, and a factor's `reference` level. Only a term of one column has an estimate.
+
+    See Also
+    --------
+    intervals, plot_forest, submodels, discoveries
 
     Examples
     --------
@@ -73,28 +74,54 @@ def summary(
     True
     """
     reader, by_term = open_trace(result), read_by(by)
-    names, calibration = (
-        reader.names(var_names, filter_vars),
-        resolve_calibration(reader, calibration),
-    )
+    names = reader.names(var_names, filter_vars)
+    calibration = resolve_calibration(reader, calibration)
+    table = _by_coefficient(reader, names, coverage, calibration, exponentiate)
+    attrs, present = describe(reader, names, coverage, calibration), reader.present(names)
+    lines = [attrs["caption"]]
+    if exponentiate:
+        attrs["exponentiated"] = True
+        lines.insert(0, "Ratios: the exponentials of the coefficients.")
+    if not is_exact(reader):
+        lines += check_chains(reader.dense(names), list(table.index), table["r_hat"].where(present))
+    attrs |= {"caption": "\n".join(lines), "hidden": []}
+    if set(names) & set(reader.layout.coefficients):
+        attrs["reference_levels"] = dict(reader.specification.reference_levels)
+    if by_term:
+        table = Table(_by_term(reader, names, table))
+    else:
+        attrs |= {"hidden": list(HIDDEN), "reference_rows": _reference_rows(reader, names)}
+        table = Table(table if present.all() else table[present])
+    attrs["hidden"] += [
+        name for name in table.columns if name not in HIDDEN and _blank(table[name])
+    ]
+    table.attrs = attrs
+    return table
+
+
+def _blank(column: pd.Series) -> bool:
+    return column.name in ("inclusion", "p_value") and bool(column.isna().all())
+
+
+def _by_coefficient(
+    reader: Result, names: Sequence[str], coverage: float, calibration: str, exponentiate: bool
+) -> pd.DataFrame:
     lower, upper = calibrate(reader, names, coverage, calibration)
-    draws, estimate = reader.draws(names), reader.estimate(names)
-    draws, present = draws.reshape(-1, draws.shape[-1]), reader.present(names)
-    count, inclusion = len(draws), reader.selected(names).mean(axis=(0, 1))
-    credibility = np.count_nonzero((draws >= lower) & (draws <= upper), axis=0) / count
+    estimate = reader.estimate(names)
+    draws = reader.draws(names).reshape(-1, len(estimate))
+    credibility = np.count_nonzero((draws >= lower) & (draws <= upper), axis=0) / len(draws)
+    inclusion = reader.selected(names).mean(axis=(0, 1))
     selected = inclusion > 0.5
-    if (
-        not reader.is_immersed
-        and SELECTION not in reader.groups
-        and np.isin(inclusion, (0, 1)).all()
-    ):
+    selects = reader.is_immersed or SELECTION in reader.groups
+    if not selects and np.isin(inclusion, (0, 1)).all():
         # A method with no exact zeros, but for constant columns, has no inclusion probabilities.
         inclusion, selected = np.full(len(lower), np.nan), (lower > 0) | (upper < 0)
     if exponentiate:
         with np.errstate(over="ignore"):
             draws, estimate, lower, upper = map(np.exp, (draws, estimate, lower, upper))
+    mean, sd = _moments(draws)
     ess, r_hat = _diagnose(reader, names)
-    effective, (mean, sd) = np.where(np.isnan(ess), count, ess), _moments(draws)
+    effective = np.where(np.isnan(ess), len(draws), ess)
     columns = {
         "estimate": estimate,
         "lower": lower,
@@ -109,30 +136,7 @@ def summary(
         "ess_bulk": ess,
         "r_hat": r_hat,
     }
-    table, attrs = (
-        pd.DataFrame(columns, reader.labels(names)),
-        describe(reader, names, coverage, calibration),
-    )
-    if exponentiate:
-        attrs |= {
-            "exponentiated": True,
-            "caption": f"Ratios: the exponentials of the coefficients.\n{attrs['caption']}",
-        }
-    worst = np.where(present & ~np.isnan(r_hat), r_hat, 1)
-    if worst.max() > WORST_R_HAT + CHANCE / reader.posterior.sizes["draw"]:
-        note = f"The chains disagree: R-hat reaches {worst.max():.2f}, for {table.index[worst.argmax()]}. Sample again before you rely on these estimates and inclusion probabilities."
-        attrs["caption"] += f"\n{note}"
-        caution(note)
-    if by_term:
-        table = Table(_by_term(reader, names, table))
-    else:
-        attrs |= {
-            "hidden": HIDDEN + ["inclusion"] * bool(np.isnan(inclusion).all()),
-            "reference_rows": _reference_rows(reader, names),
-        }
-        table = Table(table if present.all() else table[present])
-    table.attrs = attrs
-    return table
+    return pd.DataFrame(columns, reader.labels(names))
 
 
 def _moments(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +150,7 @@ def _moments(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _diagnose(reader: Result, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     dense = reader.dense(names)
-    if reader.is_wide and reader.sampler and "prior_precision" in reader.sampler:
+    if reader.is_wide and is_exact(reader):
         # These draws are independent, and ranking them would take longer than all the rest.
         return np.full(dense.shape[-1], float(dense[..., 0].size)), np.ones(dense.shape[-1])
     return diagnose(dense)
@@ -154,8 +158,10 @@ def _diagnose(reader: Result, names: Sequence[str]) -> tuple[np.ndarray, np.ndar
 
 def _by_term(reader: Result, names: Sequence[str], table: pd.DataFrame) -> pd.DataFrame:
     terms, members, selected = selected_terms(reader, names)
-    firsts, sizes = [entries[0] for entries in members], np.array(list(map(len, members)))
-    rows = table.iloc[firsts, :5].set_axis(pd.Index(terms, name="term"))
+    sizes = np.array(list(map(len, members)))
+    rows = table.iloc[[entries[0] for entries in members], :5].set_axis(
+        pd.Index(terms, name="term")
+    )
     rows.loc[sizes > 1, ["estimate", "lower", "upper"]] = np.nan
     if table["inclusion"].notna().any():
         rows = rows.assign(inclusion=selected.mean(axis=0), selected=selected.mean(axis=0) > 0.5)
@@ -172,20 +178,18 @@ def _by_term(reader: Result, names: Sequence[str], table: pd.DataFrame) -> pd.Da
 def _reference_rows(reader: Result, names: Sequence[str]) -> dict[str, str]:
     """For each factor, the label of its first row, and one like it for its reference level."""
     specification, rows = reader.specification, {}
-    if not specification.reference_levels or reader.layout.block_dim:
+    levels = dict(specification.reference_levels)
+    if not levels or reader.layout.block_dim:
         return {}
     columns = reader.by_entry(np.arange(len(specification.terms)), names, -1)
     for label, j in zip(reader.labels(names), columns):
         term, own = specification.terms[j], specification.coding.columns[j]
-        if j >= 0 and term in specification.reference_levels and term not in rows:
-            level = specification.reference_levels[term]
-            rows[term] = (
-                label,
-                label.replace(own.name, f"{term}_{level}")
-                if own.level and own.name in label
-                else f"{term}[{level}]",
-            )
-    return dict(rows.values())
+        if j >= 0 and term in levels:
+            level = levels.pop(term)
+            start, name, end = label.rpartition(own.name)
+            is_dummy = name and own.name == f"{term}_{own.level}"
+            rows[label] = f"{start}{term}_{level}{end}" if is_dummy else f"{term}[{level}]"
+    return rows
 
 
 def intervals(
@@ -212,15 +216,12 @@ def intervals(
     (1, 2)
     """
     reader = open_trace(result)
-    names, calibration = (
-        reader.names(var_names, filter_vars),
-        resolve_calibration(reader, calibration),
-    )
+    names = reader.names(var_names, filter_vars)
+    calibration = resolve_calibration(reader, calibration)
     attrs = describe(reader, names, coverage, calibration)
     if contrasts is not None:
-        return contrast_intervals(reader, names, contrasts, coverage, calibration).assign_attrs(
-            attrs
-        )
+        found = contrast_intervals(reader, names, contrasts, coverage, calibration)
+        return found.assign_attrs(attrs)
     lower, upper = (
         reader.labelled(b, names) for b in calibrate(reader, names, coverage, calibration)
     )

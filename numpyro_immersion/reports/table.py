@@ -2,6 +2,7 @@
 
 from html import escape
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,63 +10,84 @@ import pandas as pd
 # Columns in the units of the coefficient, which are rounded alike within a row.
 IN_UNITS = ("estimate", "lower", "upper", "mean", "sd", "truth")
 SHARES = ("inclusion", "credibility", "stability", "coverage")
-WIDTH = 100
+WIDTH, MOST_NAMED = 100, 6
 
 
 class Table(pd.DataFrame):
-    """Its `attrs` may hold a `caption`, the `hidden` columns, and each factor's `reference_rows`."""
+    """Its `attrs` may hold a `caption`, the `hidden` columns, and factors' `reference_rows`."""
 
     @property
     def _constructor(self) -> type["Table"]:
         return Table
 
+    def round(self, decimals: Any = 0, *args: Any, **kwargs: Any) -> "Table":
+        """Rounded as pandas does, and then shown with those digits."""
+        table = super().round(decimals, *args, **kwargs)
+        table.attrs = self.attrs | {"rounded": True}
+        return table
+
     def cells(self) -> pd.DataFrame:
-        """The table as it is shown, in text."""
-        plain = pd.DataFrame(self)
-        plain.attrs, hidden = {}, self.attrs.get("hidden", [])
+        """The table as it is shown, ready for `to_latex`, `to_markdown` or `to_csv`."""
+        plain, hidden = pd.DataFrame(self), self.attrs.get("hidden", [])
+        plain.attrs = {}
         # Columns that were picked out by hand are all shown.
         if set(hidden) <= set(plain.columns):
             plain = plain.drop(columns=hidden)
-        if not {"lower", "upper"} <= set(plain.columns) or plain.columns.has_duplicates:
-            lengths = np.full(len(plain), np.nan)
-        else:
-            lengths = pd.to_numeric(plain["upper"] - plain["lower"], errors="coerce").to_numpy(
-                float
+        if self.attrs.get("rounded"):
+            return plain
+        lengths = np.full(len(plain), np.nan)
+        if {"lower", "upper"} <= set(plain.columns) and plain.columns.is_unique:
+            lower, upper = (
+                pd.to_numeric(plain[end], errors="coerce") for end in ("lower", "upper")
             )
-        cells = plain.astype(object)
-        for k, name in enumerate(plain.columns):
-            cells.iloc[:, k] = [
-                _cell(name, value, length) for value, length in zip(plain.iloc[:, k], lengths)
-            ]
+            lengths = (upper.astype(float) - lower.astype(float)).to_numpy()
+        texts = [
+            [_cell(column, value, length) for column, value in zip(plain.columns, row)]
+            for row, length in zip(plain.astype(object).to_numpy(), lengths)
+        ]
+        cells = pd.DataFrame(texts, plain.index, plain.columns, dtype=object)
         return self._with_reference_rows(cells) if "estimate" in cells.columns else cells
 
     def _with_reference_rows(self, cells: pd.DataFrame) -> pd.DataFrame:
         for first, label in self.attrs.get("reference_rows", {}).items():
             if first in cells.index and cells.index.is_unique:
-                row, at = (
-                    pd.DataFrame("", [label], cells.columns).assign(estimate="reference"),
-                    cells.index.get_loc(first),
-                )
+                row = pd.DataFrame("", [label], cells.columns).assign(estimate="reference")
+                at = cells.index.get_loc(first)
                 cells = pd.concat([cells.iloc[:at], row, cells.iloc[at:]])
         return cells
 
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        """Of a long table pandas would show the two ends, and hide what was found."""
+        notes, most = self.attrs.get("caption", "").splitlines(), pd.get_option("display.max_rows")
+        selected = self.get("selected")
+        is_mask = isinstance(selected, pd.Series) and selected.dtype == bool
+        if most and len(self) > most and is_mask and 0 < selected.sum() < len(self):
+            note = f"Only the {selected.sum():,} selected rows of {len(self):,} are shown."
+            return self[selected.to_numpy()].cells(), [note, *notes]
+        return self.cells(), notes
+
     def __repr__(self) -> str:
+        cells, notes = self._shown()
         # In a terminal pandas would drop the middle columns, which are the interval.
         with pd.option_context(
-            "display.max_columns", None, "display.width", WIDTH, "display.max_colwidth", None
+            "display.max_columns", 20, "display.width", WIDTH, "display.max_colwidth", None
         ):
-            notes = [fill(line, WIDTH) for line in self.attrs.get("caption", "").splitlines()]
-            return "\n".join([*map(str.rstrip, repr(self.cells()).splitlines()), *notes])
+            lines = map(str.rstrip, repr(cells).splitlines())
+        return "\n".join([*lines, *(fill(note, WIDTH) for note in notes)])
 
-    def _repr_html_(self) -> str:
-        notes = "<br>".join(map(escape, self.attrs.get("caption", "").splitlines()))
-        with pd.option_context("display.html.use_mathjax", False):
-            table = self.cells()._repr_html_() or ""
-        return f'{table}<p class="tex2jax_ignore mathjax_ignore">{notes}</p>'
+    def _repr_html_(self) -> str | None:
+        cells, notes = self._shown()
+        with pd.option_context("display.max_colwidth", None):
+            table = cells._repr_html_()
+        caption = "<br>".join(map(escape, notes))
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        return table and f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{caption}</p></div>'
 
 
 def _cell(column: object, value: object, length: float) -> str:
     if isinstance(value, tuple):
+        if len(value) > MOST_NAMED:
+            return f"{value[0]}, {value[1]}, ..., {value[-1]} ({len(value)} terms)"
         return ", ".join(map(str, value))
     if not isinstance(value, float | np.floating):
         return "" if value is None else str(value)
@@ -73,7 +95,11 @@ def _cell(column: object, value: object, length: float) -> str:
         return ""
     if column in SHARES:
         return f"{value:.2f}" if column != "coverage" else f"{value:.3f}"
-    if str(column).startswith(("elpd", "se_")):
+    if column in ("r_hat", "ess_bulk"):
+        return f"{value:.2f}" if column == "r_hat" else f"{value:.0f}"
+    if column == "p_value" and value < 1e-3:
+        return f"{value:.0e}" if value else "<1e-300"
+    if column in ("elpd", "elpd_diff", "se_diff"):
         return f"{value:z.1f}"
     return rounded(float(value), length if column in IN_UNITS else np.nan)
 

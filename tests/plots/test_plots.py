@@ -1,5 +1,6 @@
 """The plots draw the reports' own numbers, and stay readable."""
 
+import re
 from itertools import pairwise
 
 import matplotlib.pyplot as plt
@@ -42,6 +43,15 @@ def awkward():
     return ni.immerse(ni.sample_conjugate(X, y, draws=100), X)
 
 
+@pytest.fixture(scope="module")
+def with_factor():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((300, 2)) * [3, 0.5], columns=["a", "b"])
+    X["site"] = np.resize(list("pqrstu"), 300)
+    y = 0.3 * X["a"] - X["b"] + (X["site"] > "r") + rng.standard_normal(300)
+    return ni.immerse(ni.sample_conjugate(X, y, draws=100), X), X
+
+
 def segments(ax):
     """The ends of each method's intervals."""
     lines = [c for c in ax.collections if isinstance(c, LineCollection)]
@@ -65,17 +75,96 @@ def test_forest_draws_the_summary(diabetes, diabetes_sparse, ax):
     filled = (points.get_facecolors() == to_rgba(canvas.COLOURS[0])).all(axis=1)
     assert filled.tolist() == table["selected"].tolist()
     assert rows(ax) == list(diabetes[0].columns)
-    assert "90% intervals, sharp" in words(ax)
+    assert "90% intervals by the sharp calibration" in words(ax)
 
 
-def test_forest_rescales_coefficients_of_different_sizes(diabetes, diabetes_sparse, awkward):
-    ends = ni.summary(diabetes_sparse)[["lower", "upper"]].to_numpy()
-    expected = ends * diabetes[0].std(ddof=0).to_numpy()[:, None]
-    np.testing.assert_allclose(segments(ni.plot_forest(diabetes_sparse))[0], expected)
-    for source, label in [(awkward, "standard deviation"), (ni.summary(awkward), "own scale")]:
+def printed(ax):
+    """The estimate and the interval beside each row."""
+    texts = [t.get_text().replace("\N{MINUS SIGN}", "-").replace("∞", "inf") for t in ax.texts]
+    found = [re.fullmatch(r"(\S+)  \[(\S+), (\S+)\]", text) for text in texts]
+    return np.array([match.groups() for match in found if match], float)
+
+
+@pytest.mark.parametrize("exponentiate", [False, True])
+@pytest.mark.parametrize("scale", ["units", "sd"])
+def test_the_axis_and_the_printed_numbers_agree(with_factor, scale, exponentiate):
+    result, X = with_factor
+    ax = ni.plot_forest(result, scale=scale, exponentiate=exponentiate, subset=["a", "b"])
+    ends = ni.summary(result).iloc[:2, :3].to_numpy()
+    ends = ends * X[["a", "b"]].std(ddof=0).to_numpy()[:, None] if scale == "sd" else ends
+    np.testing.assert_allclose(segments(ax)[0], ends[:, 1:])
+    shown = np.exp if exponentiate else np.array
+    assert (abs(printed(ax) - shown(ends)) <= 0.05 * np.diff(shown(ends[:, 1:]))).all()
+    ax.figure.draw_without_rendering()
+    ticks = [float(t.get_text().replace("\N{MINUS SIGN}", "-")) for t in ax.get_xticklabels()]
+    np.testing.assert_allclose(ticks, shown(ax.get_xticks()), atol=1e-12)
+
+
+def test_coefficients_of_different_sizes_get_an_axis_without_units(awkward):
+    table = ni.summary(awkward)
+    for source in awkward, table:
         ax = ni.plot_forest(source)
         assert np.diff(segments(ax)[0]).min() > 0.05 * np.ptp(ax.get_xlim())
-        assert label in ax.get_xlabel()
+        assert "own scale" in ax.get_xlabel()
+        assert list(ax.get_xticks()) == [0]
+        np.testing.assert_array_equal(printed(ax), table.cells().iloc[:, :3].astype(float))
+
+
+def test_a_factor_is_one_row(with_factor):
+    result = with_factor[0]
+    forest = ni.plot_forest(result, by="term")
+    for ax in ni.plot_inclusion(result), ni.plot_models(result), forest:
+        assert sorted(rows(ax)) == ["a", "b", "site"]
+    assert "several columns" in words(forest)
+    assert len(rows(ni.plot_inclusion(result, by="coefficient"))) == 7
+    assert len(ni.plot_path(result, 3).get_legend().get_texts()) == 3
+    assert "Reference levels: site = p." in words(ni.plot_forest(result))
+
+
+def test_a_path_names_the_columns_of_a_factor_that_part(with_factor, rng):
+    X = with_factor[1]
+    dense = ni.sample_conjugate(X, (X["site"] == "q") + rng.normal(size=len(X)), draws=50)
+    ax = ni.plot_path(ni.immerse(dense, X, groups=False), 3)
+    assert ax.get_legend().get_texts()[0].get_text() == "site_q"
+
+
+def test_unbounded_intervals_end_in_arrows(diabetes):
+    X = diabetes[0].assign(total=diabetes[0]["age"] + diabetes[0]["bmi"])
+    result = ni.immerse(ni.sample_conjugate(X, diabetes[1], draws=100), X)
+    for options in {}, {"scale": "sd"}, {"exponentiate": True}, {"subset": "total"}:
+        ax = ni.plot_forest(result, **options)
+        arrows = sum(len(line.get_xdata()) for line in ax.lines if line.get_marker() in (4, 5))
+        assert arrows == 2 * np.isinf(printed(ax)[:, 2]).sum() == (2 if "subset" in options else 6)
+        assert "Not identified" in words(ax)
+        assert_readable(ax)
+    ax = ni.plot_coefficient(result, "bmi")
+    assert "(unbounded)" in ax.get_legend().get_texts()[-1].get_text()
+    assert_readable(ax)
+
+
+def test_every_plot_of_a_credible_interval_claims_no_coverage(rng, diabetes):
+    dense = xr.Dataset({"beta": (("chain", "draw", "feature"), rng.normal(size=(2, 200, 3)))})
+    for source in dense, ni.immerse(dense, coefficients="beta"):
+        for ax in ni.plot_forest(source), ni.plot_coefficient(source, 0):
+            assert "credible intervals, with no coverage claimed" in words(ax)
+    methods = {"mine": ni.sample_conjugate(*diabetes, draws=100), "exact": "least_squares"}
+    text = words(ni.plot_forest(ni.compare(*diabetes, methods, folds=None, draws=400)))
+    assert "mine: The trace's own 95% credible intervals, with no coverage claimed" in text
+    assert text.count("credible") == 1
+
+
+def test_submodels_are_drawn_as_tabulated(diabetes, diabetes_dense):
+    table = ni.submodels(diabetes_dense, diabetes[0], max_size=7)
+    ax = ni.plot_submodels(table)
+    gaps, errors = table["elpd_diff"], table["se_diff"]
+    np.testing.assert_allclose(segments(ax)[0], np.c_[gaps - errors, gaps + errors])
+    assert rows(ax)[:3] == ["0", "1: + bmi", "2: + ltg"]
+    (mark,) = (text for text in ax.texts if text.get_text() == "suggested")
+    assert mark.xy[1] == table["suggested"].idxmax()
+    assert_readable(ax)
+    assert rows(ni.plot_submodels(table[2:]))[0] == "2: + ltg"
+    with pytest.raises(ValueError, match="not a table of submodels"):
+        ni.plot_submodels(diabetes_dense)
 
 
 def test_forest_aligns_methods_by_name(diabetes, diabetes_sparse, ax):
@@ -146,14 +235,14 @@ def test_inclusion_and_models_draw_their_reports(diabetes_sparse):
         assert {f"beta[{name}]" for name in np.array(rows(ax))[column]} == set(model)
 
 
-def test_path_names_its_lines_and_marks_both_lams(diabetes_sparse, ax):
+def test_path_names_its_lines_and_marks_lam(diabetes_sparse, ax):
     path = ni.inclusion_path(diabetes_sparse, 4)
     ni.plot_path(diabetes_sparse, path, top=6, ax=ax)
     *named, rest = (label.get_text() for label in ax.get_legend().get_texts())
     for name, line in zip(named, ax.lines[4:10], strict=True):
         np.testing.assert_array_equal(line.get_ydata(), path["beta"].sel(feature=name))
-    attrs = ni.summary(diabetes_sparse).attrs
-    assert [line.get_xdata()[0] for line in ax.lines[10:]] == [attrs["lam"], attrs["lam_inclusion"]]
+    (mark,) = ax.lines[10:]
+    assert mark.get_xdata()[0] == ni.summary(diabetes_sparse).attrs["lam"]
     assert rest == "4 more"
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import xarray as xr
 from scipy import stats
 
@@ -22,20 +23,32 @@ def fitted():
     X, y = ni.datasets.diabetes()
     design = np.c_[np.ones(len(X)), X]
     estimate, (error,), *_ = np.linalg.lstsq(design, y)
-    result = ni.immerse(ni.sample_conjugate(X, y, draws=4000), X)
+    result = ni.immerse(ni.sample_conjugate(X, y, draws=4000), X, lam="cp")
     return result, estimate, error / 431 * np.linalg.inv(design.T @ design)
 
 
 def test_regions_cover_weak_correlated_effects(rng):
-    gram = 0.7 ** abs(np.subtract.outer(range(6), range(6)))
-    X = rng.multivariate_normal(np.zeros(6), gram, 100) * [1e3, 1, 1, 1e-3, 1, 1]
-    truth = np.array([1, -2, 3, -4, 0, 0]) * np.sqrt(np.linalg.inv(X.T @ X).diagonal())
-    hits = []
-    for _ in range(60):
-        y = X @ truth + rng.standard_normal(100)
-        result = ni.immerse(ni.sample_conjugate(X, y, draws=250, chains=1, seed=rng), X, lam=0.15)
-        hits.append([truth in ni.credible_region(result, 0.9, norm=norm) for norm in NORMS])
-    assert np.mean(hits, axis=0).min() > 0.9 - 3 * np.sqrt(0.09 / 60)
+    """The noise grows with a predictor, so the draws' own spread falls short."""
+    gram = 0.7 ** abs(np.subtract.outer(range(4), range(4)))
+    X = rng.multivariate_normal(np.zeros(4), gram, 200) * [1, 1e3, 1e-3, 1]
+    truth = np.array([1, -2, 3, 0]) * np.sqrt(np.linalg.inv(X.T @ X).diagonal())
+    hits, trusting = [], []
+    for _ in range(150):
+        y = X @ truth + X[:, 0] * rng.standard_normal(200)
+        result = ni.immerse(ni.sample_conjugate(X, y, draws=200, chains=1, seed=rng), X)
+        hits.append([truth in ni.credible_region(result, 0.8, norm=norm) for norm in NORMS])
+        trusting.append(truth in ni.credible_region(result, 0.8, "debiased", norm="ellipsoid"))
+    assert np.mean(hits, axis=0).min() > 0.8 - 2 * np.sqrt(0.16 / 150) > np.mean(trusting)
+
+
+def test_the_default_contrast_and_ball_are_hc2_intervals(diabetes, diabetes_sparse):
+    fit = sm.OLS(diabetes[1], sm.add_constant(diabetes[0])).fit(cov_type="HC2", use_t=True)
+    found = ni.intervals(diabetes_sparse, contrasts={"bmi": 1, "map": -2})["interval"].values
+    expected = fit.t_test("bmi - 2 * map").conf_int()
+    np.testing.assert_allclose(found, expected, atol=0.01 * np.ptp(expected))
+    for norm in "max", "l1", "l2", "ellipsoid":
+        bounds = ni.credible_region(diabetes_sparse, norm=norm, subset="bmi").bounds
+        np.testing.assert_allclose(bounds.iloc[0], fit.conf_int().loc["bmi"], atol=0.04)
 
 
 def test_debiased_ellipsoid_is_the_f_region(fitted):
@@ -63,18 +76,18 @@ def test_ellipsoid_measures_each_draw_without_itself(rng):
 @pytest.mark.parametrize(
     "calibration, group", [("none", "posterior"), ("general", "dense_posterior")]
 )
-def test_balls_hold_their_share_of_draws(diabetes_sparse, norm, order, calibration, group):
-    draws, estimate = draws_of(diabetes_sparse, group), ni.summary(diabetes_sparse)["estimate"]
+def test_balls_hold_their_share_of_draws(diabetes_lasso, norm, order, calibration, group):
+    draws, estimate = draws_of(diabetes_lasso, group), ni.summary(diabetes_lasso)["estimate"]
     sizes = np.sort(np.linalg.norm(draws - estimate.to_numpy(), order, axis=1))
     for given in norm, lambda v: np.linalg.norm(v, order):
-        region = ni.credible_region(
-            diabetes_sparse, 0.9, calibration, norm=given, standardize=False
-        )
+        region = ni.credible_region(diabetes_lasso, 0.9, calibration, norm=given, standardize=False)
         assert region.radius == pytest.approx(sizes[360])
-        assert region.credibility == region.contains(draws_of(diabetes_sparse)).mean()
+        assert region.credibility == region.contains(draws_of(diabetes_lasso)).mean()
 
 
-@pytest.mark.parametrize("calibration", ["general", "none", "orthogonal", "sharp", "debiased"])
+@pytest.mark.parametrize(
+    "calibration", ["auto", "general", "none", "orthogonal", "sharp", "debiased"]
+)
 def test_rectangle_is_made_of_intervals(fitted, calibration):
     region = ni.credible_region(fitted[0], 0.81, calibration, norm="rectangle", subset=[2, "age"])
     table = ni.summary(fitted[0], 0.9, calibration).loc[["beta[bmi]", "beta[age]"]]
@@ -83,10 +96,10 @@ def test_rectangle_is_made_of_intervals(fitted, calibration):
     assert region.bounds["upper"] + [0, 1e-6] not in region
 
 
-def test_one_coefficients_ball_is_its_interval(diabetes_sparse):
-    expected = ni.summary(diabetes_sparse).loc[["beta[tc]"], ["lower", "upper"]]
+def test_one_coefficients_general_ball_is_its_interval(diabetes_lasso):
+    expected = ni.summary(diabetes_lasso, 0.95, "general").loc[["beta[tc]"], ["lower", "upper"]]
     for norm in "max", "l1", "l2":
-        region = ni.credible_region(diabetes_sparse, norm=norm, subset="beta[tc]")
+        region = ni.credible_region(diabetes_lasso, 0.95, "general", norm=norm, subset="beta[tc]")
         np.testing.assert_allclose(region.bounds, expected)
 
 
@@ -131,21 +144,25 @@ def test_points_are_read_by_name(diabetes_sparse):
             region.contains(point)
 
 
-@pytest.mark.filterwarnings("ignore:The columns 'one' are constant")
-def test_a_constant_columns_coefficient_is_pinned_at_zero(diabetes):
+def test_a_constant_columns_coefficient_has_no_bounded_region(diabetes):
     X = diabetes[0].iloc[:, :3].assign(one=0.1)
     result = ni.immerse(ni.sample_conjugate(X, diabetes[1], draws=100), X)
     for norm in NORMS:
-        region = ni.credible_region(result, 0.8, norm=norm)
-        assert region.centre in region
-        assert region.centre + np.array([0, 0, 0, 1e-9]) not in region
+        for calibration in "auto", "general":
+            with pytest.raises(ValueError, match=r"do not identify 'beta\[one\]'"):
+                ni.credible_region(result, 0.8, calibration, norm=norm)
+        assert 0 not in ni.credible_region(result, 0.8, norm=norm, subset=["age", "bmi"])
 
 
-def test_wide_designs_are_debiased(rng):
+def test_wide_designs_use_the_reference(rng):
     X = rng.standard_normal((60, 80))
-    result = ni.immerse(ni.sample_conjugate(X, 4 * X[:, 0] + rng.normal(size=60), draws=250), X)
+    y = 4 * X[:, 0] + rng.normal(size=60)
+    result = ni.immerse(ni.sample_conjugate(X, y, draws=250), X)
     region = ni.credible_region(result, norm="ellipsoid", subset=[0, 1])
-    np.testing.assert_allclose(region.centre, draws_of(result, "debiased_posterior").mean(0)[:2])
+    np.testing.assert_allclose(region.centre, result["reference"]["centre"][0, :2])
+    fit = sm.OLS(y, sm.add_constant(X[:, :2])).fit()
+    assert fit.params[1:] in region
+    assert 0 not in region
     with pytest.raises(ValueError, match="more rows"):
         ni.credible_region(result, norm="ellipsoid")
 
@@ -169,9 +186,11 @@ def test_bad_arguments_are_named(diabetes_sparse, options, message):
         ni.credible_region(diabetes_sparse, **options)
 
 
-def test_too_few_draws_are_reported(diabetes_sparse):
-    with pytest.warns(ni.ImmersionWarning, match="400 draws cannot resolve"):
-        ni.credible_region(diabetes_sparse, 0.99, norm="rectangle")
+def test_a_region_that_cannot_be_resolved_is_refused(diabetes_sparse):
+    with pytest.raises(ValueError, match="400 draws cannot resolve"):
+        ni.credible_region(diabetes_sparse, 0.99, "general", norm="rectangle")
+    with pytest.raises(ValueError, match="Lower the coverage"):
+        ni.credible_region(diabetes_sparse, 1 - 1e-9)
 
 
 def test_debiased_contrasts_are_t_intervals(fitted):
@@ -197,6 +216,8 @@ def test_unit_contrasts_are_the_coefficients(diabetes_sparse, calibration):
 def test_every_form_of_contrast_agrees(diabetes_sparse):
     named, vector = {"bmi": -1, "sex": 2}, [0, 2, -1, *[0] * 7]
     forms = [named, [named], pd.Series(named), pd.DataFrame([named]), vector, {"a": vector}]
+    labelled = xr.DataArray([-1, 2], {"feature": ["bmi", "sex"]})
+    forms += [labelled, {"a": labelled}, labelled.expand_dims(contrast=["a"])]
     found = [ni.intervals(diabetes_sparse, contrasts=form)["interval"].values for form in forms]
     np.testing.assert_allclose(found, [found[0]] * len(forms))
 
