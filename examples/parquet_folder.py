@@ -28,9 +28,9 @@ def write_simulated(folder, response):
 def analyse(folder, response):
     table = dd.read_parquet(folder)
     stats = ni.sufficient_stats(table.drop(columns=response), table[response])
-    sparse = ni.immerse(ni.sample_conjugate(stats, seed=0))
+    sparse = ni.immerse(ni.sample_conjugate(stats))
     print(f"{stats.n:,} rows in {table.npartitions} partitions")
-    print(ni.summary(sparse)[["estimate", "lower", "upper", "inclusion"]].round(3))
+    print(ni.summary(sparse))
 
 
 if __name__ == "__main__":

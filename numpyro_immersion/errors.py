@@ -1,6 +1,7 @@
 """The library's own warning and error, and the wording that messages share."""
 
 from collections.abc import Iterable
+from inspect import currentframe
 from warnings import warn
 
 
@@ -23,8 +24,12 @@ class RowError(ValueError):
         return RowError(before, row + first, after)
 
 
-def caution(message: str) -> None:
-    warn(message, ImmersionWarning, stacklevel=3)
+def caution(message: str, kind: type[ImmersionWarning] = ImmersionWarning) -> None:
+    """Warn at the user's own line, however deep in the library the cause was found."""
+    frame, level = currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warn(message, kind, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

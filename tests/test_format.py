@@ -74,7 +74,8 @@ def test_format_1_gains_a_reference_from_its_statistics(name, diabetes):
 @pytest.mark.parametrize("name", UNCALIBRATED)
 def test_format_1_claims_no_coverage_without_a_reference(name):
     table = ni.summary(old(name))
-    assert "no claim to coverage" in table.attrs["caption"]
+    assert table.attrs["calibration"] == "credible"
+    assert "no coverage claimed" in table.attrs["caption"]
     assert_same_table(table, ni.summary(old(name), calibration="debiased"))
 
 

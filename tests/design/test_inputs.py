@@ -245,8 +245,10 @@ def test_a_dummy_with_one_row_survives_cross_validation(diabetes, analyse):
 
 def test_a_binary_response_is_not_silently_gaussian(diabetes):
     X, y = diabetes
-    with pytest.warns(ni.ImmersionWarning, match="zeros and ones"):
+    with pytest.warns(ni.ImmersionWarning, match="zeros and ones") as caught:
         ni.sample_conjugate(X, y > 150, draws=5)
+        ni.kfold(lambda *data: ni.sample_conjugate(*data, draws=5), X, y > 150, folds=2)
+    assert {warning.filename for warning in caught} == {__file__}
     ni.sample_conjugate(X, y > 150, draws=5, robust=True)
 
 
