@@ -38,7 +38,7 @@ DESIGNS = {
     "genes, 64 x 1000": (designs.genes, 100),
     "independent, 500 x 20": (partial(designs.simulated, 500, 20, 0, designs.SIGNALS), 300),
     "independent, 200 x 15, weak": (partial(designs.simulated, 200, 15, 0, FACTORS), 300),
-    "AR(0.7), 200 x 15, alternating": (partial(designs.simulated, 200, 15, 0.7, (0.3, -0.3) * 3), 300),
+    "AR(0.7), 200 x 15": (partial(designs.simulated, 200, 15, 0.7, (0.3, -0.3) * 3), 300),
     "AR(0.7), 200 x 100": (partial(far_apart, 200, 100, [0.5] * 5), 200),
     "AR(0.7), 100 x 200": (partial(far_apart, 100, 200, designs.SIGNALS), 200),
     "unequal noise, 200 x 15": (partial(designs.uneven_noise, 200, 15, (0, 1, -0.7, 0.5)), 300),

@@ -29,13 +29,14 @@ class Divergence:
         family: Family,
         rows: Rows,
         design: np.ndarray,
-        size: int,
+        aliases: np.ndarray,
         dense: np.ndarray,
         given: Given,
         observed: bool = False,
     ) -> None:
         self.family, self.y, self.dense = family, rows.y, dense
         self.is_least_at_dense = not observed
+        self.aliases, size = aliases, aliases.shape[1]
         self.design = design.reshape(rows.columns, rows.n, -1)
         self.offset = (
             np.reshape(rows.offset, (rows.columns, 1, -1)) if np.ndim(rows.offset) else None

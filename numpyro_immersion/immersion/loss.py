@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from ..coordinates import Coordinates
 from ..penalties import PrunedLasso
@@ -55,6 +56,13 @@ class Loss:
     def _design(self) -> np.ndarray:
         return self.coordinates.design()
 
+    @cached_property
+    def _aliases(self) -> np.ndarray:
+        scaling = self.coordinates.scaling
+        if not scaling.dependent.any():
+            return np.empty((0, self.coordinates.size))
+        return linalg.null_space(scaling.geometry.times(scaling.whitening)).T
+
     def divergence(
         self, dense: np.ndarray, draws: Any = None, observed: bool = False
     ) -> Divergence:
@@ -66,7 +74,7 @@ class Loss:
             regression.family,
             regression.rows,
             self._design,
-            self.coordinates.size,
+            self._aliases,
             dense,
             given,
             observed,

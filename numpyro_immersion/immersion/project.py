@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy.linalg.lapack import dpotrf
 
+from ..design.labels import aligned, column_labels
 from ..design.limits import check_entries, check_predictors
 from ..design.tables import TableLike, as_floats
 from ..penalties import PenaltyLike, as_map
@@ -60,6 +61,11 @@ def project(
     chosen = as_map(penalty)
     if not isinstance(max_iter, int | np.integer) or max_iter < 1:
         raise ValueError(f"max_iter must be a positive whole number; got {max_iter!r}.")
+    names = column_labels(gram if column_labels(theta) is None else theta)
+    if column_labels(gram) is not None:
+        gram = aligned(aligned(gram.T, names, "gram", "theta").T, names, "gram", "theta")
+    groups = aligned(groups, names, "groups", "theta")
+    penalty_factor = aligned(penalty_factor, names, "penalty_factor", "theta")
     vectors, lams = _read(theta, "theta"), _read(lam, "lam", signed=False)
     if not vectors.ndim or not vectors.shape[-1]:
         raise ValueError(f"theta must have shape (..., p); it has shape {vectors.shape}.")

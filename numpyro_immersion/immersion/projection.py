@@ -143,7 +143,7 @@ def widening(
         rise = 2 * loss.divergence(dense, draws[some], observed=True).value(
             np.arange(len(some)), sparse
         )
-        share = rise.mean() / lost[some].mean()
+        share = rise.mean() / max(lost[some].mean(), 1e-300)
     elif scaling.response_variance:
         after, before = (
             scaling.mean_squared_error(scaling.inward(b)).mean()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..design.labels import match_names
+from ..design.labels import as_pandas, match_names
 from ..design.tables import as_floats
 from ..errors import listing
 from ..read import Reading
@@ -110,6 +110,7 @@ def _positions(names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _read_factors(columns: _Columns, given: Any) -> np.ndarray:
+    given = as_pandas(given)
     factors = np.ones(len(columns.names))
     if isinstance(given, Mapping | pd.Series):
         for name, value in given.items():
@@ -122,6 +123,7 @@ def _read_factors(columns: _Columns, given: Any) -> np.ndarray:
 
 
 def _read_groups(columns: _Columns, given: Any, terms: np.ndarray) -> np.ndarray:
+    given = as_pandas(given)
     if given is None or given is True:
         return terms
     if given is False:

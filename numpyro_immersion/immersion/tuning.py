@@ -155,7 +155,7 @@ def _cross_validate(loss: Loss, labels: np.ndarray | None) -> Tuning:
             if loss.is_exact
             else min(top / 1e4, noise)
         )
-        grid = np.geomspace(top, bottom, CROSS_VALIDATION_GRID_SIZE)
+        grid = np.geomspace(top, bottom, GRID_BATCH if scaling.wide else CROSS_VALIDATION_GRID_SIZE)
     if loss.is_exact:
         assert labels is not None and loss.coordinates.rows is not None
         sizes = list(np.bincount(labels, loss.coordinates.rows.counts))

@@ -25,10 +25,10 @@ class PrunedLasso(Map):
     short, the weakest is dropped and the rest are refitted. With more predictors than rows, a
     stepwise search proposes them.
 
-    In `immerse`, lam / 2 is t standard errors, where t^2 = 2 log(p) by default. The lasso then lets
-    in what exceeds t - 1, and a term of k columns must pass the chi-square quantile on k degrees of
-    freedom that has the tail area of t^2 on one. `project` knows no standard error, and uses t / 2
-    and k t^2.
+    In `immerse`, lam / 2 is t standard errors, where t^2 = 2 log(p) by default, and the lasso lets
+    in what exceeds t - 1. A term of k columns is kept in half the draws when its chi-square
+    statistic has the tail area of t^2 on one degree of freedom. `project` knows no standard error,
+    and uses t / 2 and k t^2.
     """
 
     jumps: ClassVar[bool] = True
@@ -85,7 +85,8 @@ def _costs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
             # Past t = 30 the tail area underflows, and the degrees of freedom hardly matter.
             near = t.clip(max=30)
             quantile = special.chdtri(sizes, special.chdtrc(1, near**2)) + t**2 - near**2
-            costs = np.where(t > 0, quantile * noise**2, 0.0)
+            # Each further column also adds about 1 of the draw's own noise to the statistic.
+            costs = np.where(t > 0, (quantile + sizes - 1) * noise**2, 0.0)
     return np.where(excluded, np.inf, costs), np.where(excluded, np.inf, costs * share**2)
 
 
@@ -129,10 +130,10 @@ def _certify(problem: Problem, pull: np.ndarray, u: np.ndarray) -> Solution:
     return Solution(u, residual, np.zeros(len(u), "int32"))
 
 
-def _refit_step(problem: Problem) -> Solution:
+def _refit_step(problem: Problem, near: np.ndarray | None) -> Solution:
     geometry, count = problem.geometry, len(problem.theta)
     support = np.broadcast_to(np.isfinite(problem.factors), problem.theta.shape)
-    u = refit(geometry, geometry.times(problem.theta), support)
+    u = refit(geometry, geometry.times(problem.theta), support, near)
     whole = support.all(axis=1)
     u[whole] = problem.theta[whole]
     return Solution(u, np.zeros(count), np.zeros(count, "int32"))
@@ -140,7 +141,12 @@ def _refit_step(problem: Problem) -> Solution:
 
 def refit_on_support(problem: Problem) -> Solution:
     """The least loss over the coefficients whose penalty factors are finite."""
-    return _refit_step(problem) if problem.exact is None else solve_exactly(_refit_step, problem)
+    if problem.exact is None:
+        return _refit_step(problem, None)
+    is_aliased = bool(len(problem.exact.aliases))
+    return solve_exactly(
+        lambda step: _refit_step(step, step.start if is_aliased else None), problem
+    )
 
 
 def _search_exactly(

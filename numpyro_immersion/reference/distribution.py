@@ -100,8 +100,8 @@ class Reference:
         )
 
     def _joint_p_value(self, entries: Sequence[int] | np.ndarray) -> float:
-        """The statistic takes its shape from the model's covariance and its scale from the robust one
-        (Box, 1954), since a robust covariance of many entries is too noisy to invert.
+        """The statistic takes its shape from the model's covariance and its scale from the robust
+        one (Box, 1954), since a robust covariance of many entries is too noisy to invert.
         """
         part = self.take(entries)
         spread = np.linalg.norm(part.model_root, axis=0)

@@ -194,6 +194,7 @@ def _maximise(likelihood: Likelihood) -> _Fit:
         fit = likelihood.value(eta + likelihood.offset, likelihood.given(point[q:]))
         return fit + np.vdot(adjustment, eta) - precision @ (point - start) ** 2 / 2
 
+    decrement = np.inf
     for _ in range(MOST_STEPS):
         eta, given = design @ at[:q] + likelihood.offset, likelihood.given(at[q:])
         scores, observed = likelihood.derivatives(eta, given)
@@ -211,11 +212,15 @@ def _maximise(likelihood: Likelihood) -> _Fit:
             break
         root = inverse_root(hessian)
         step = root @ (gradient @ root)
-        if gradient @ step < 1e-12:
+        before, decrement = decrement, gradient @ step
+        # Near the top, rounding can stop all progress, as when a dispersion tends to infinity.
+        if decrement < 1e-12 or before <= decrement < 1e-4:
             return _Fit(at[:q], eta, given, adjustment)
         here, move = objective(at), abs(joint @ step)
-        # An identity link has the units of y, and a quadratic log likelihood needs no limit.
-        longest = move[K * (likelihood.family.link == "identity") :].max(initial=0)
+        # An identity link has the units of y, and a quadratic log likelihood needs no limit. A row
+        # that lies far out may move in proportion.
+        move[:K] *= (likelihood.family.link != "identity") / (abs(eta) / TAME).clip(min=1)
+        longest = move.max()
         at += step * step_length(lambda t, a=at, s=step, b=here: objective(a + t * s) - b, longest)
     raise ConvergenceError(
         f"The {likelihood.family.name} likelihood has no maximum that could be found, so the "

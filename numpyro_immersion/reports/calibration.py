@@ -42,8 +42,8 @@ def _rank(count: int, level: float | np.ndarray) -> np.ndarray:
             else "a smaller lam"
         )
         raise ValueError(
-            f"{count:,} draws cannot resolve a quantile at {highest:.6g}, so the answer would be too "
-            f"narrow. Use {needed}, a lower coverage, or the default calibration."
+            f"{count:,} draws cannot resolve a quantile at {highest:.6g}, so the answer would be "
+            f"too narrow. Use {needed}, a lower coverage, or the default calibration."
         )
     return rank.clip(min=1) - 1
 
@@ -92,7 +92,7 @@ def calibrating_draws(result: Result, names: Sequence[str]) -> np.ndarray:
 
 
 def reference_of(result: Result, names: Sequence[str], chosen: Any = slice(None)) -> Reference:
-    """That of the `chosen` entries of these variables. Several coefficient vectors are independent."""
+    """That of the `chosen` entries of these variables. Coefficient vectors are independent."""
     places, whole = result.places(names)[chosen], Reference.join(result.references)
     order = np.full(len(result.labels(result.layout.names)) + 1, -1)
     order[result.entries.ravel()] = np.arange(result.entries.size)
@@ -199,15 +199,15 @@ def resolve_calibration(result: Result, calibration: str) -> str:
 def calibrate(result: Result, names: Sequence[str], coverage: float, calibration: str) -> Bounds:
     """Intervals under a resolved calibration. Other variables get their credible intervals."""
     check_coverage(coverage)
-    if calibration == CREDIBLE:
-        return equal_tailed(result.dense(names), coverage)
-    own = [name for name in names if result.is_calibrated(name)]
+    own = [name for name in names if calibration != CREDIBLE and result.is_calibrated(name)]
     is_own = np.array([name in own for name in names for _ in result.labels([name])])
     bounds = np.empty((2, len(is_own)))
     if own:
         bounds[:, is_own] = CALIBRATIONS[calibration](result, own, coverage)
     if others := [name for name in names if name not in own]:
-        bounds[:, ~is_own] = equal_tailed(result.draws(others), coverage)
+        draws = result.dense(others) if calibration == CREDIBLE else result.draws(others)
+        bounds[:, ~is_own] = equal_tailed(draws, coverage)
+    bounds[:, result.unidentified(names)] = [[-np.inf], [np.inf]]
     return unbounded_where_far(bounds)
 
 

@@ -1,13 +1,14 @@
 """Minimise a loss that is not quadratic, by solving quadratic problems that all draws share.
 
 Each round takes the exact gradient at a point, and solves the quadratic problem that has that
-gradient there. Once the gradient at a solution is the one that its quadratic problem predicted, that
-problem's certificate holds for the exact loss. Draws whose own curvature is far from the shared one
-converge slowly: they are split into ever smaller batches, each with a curvature of its own.
+gradient there. Once the gradient at a solution is the one that its quadratic problem predicted,
+that problem's certificate holds for the exact loss. Draws whose own curvature is far from the
+shared one converge slowly: they are split into ever smaller batches, each with its own curvature.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Metric:
         self, exact: ExactLoss, draws: np.ndarray, points: np.ndarray, like: Geometry
     ) -> None:
         root = exact.curvature(draws, points)
+        self.aliases = exact.aliases
         own, free = root[:, : like.size], root[:, like.size :]
         self.free_gram = free.T @ free
         self.free_gram += DAMPING * np.diag(self.free_gram.diagonal() + DAMPING)
@@ -54,11 +56,17 @@ class Metric:
         free = free - own @ self.follow
         return self.geometry.quadratic_form(own) + (free @ self.free_gram * free).sum(axis=1)
 
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        """No gradient points along an alias, so any curvature there gives the same moves."""
+        stiff = self.aliases.T @ self.aliases * self.geometry.diagonal.mean()
+        return Geometry(self.geometry.matrix + stiff).inverse
+
     def solve(self, gradients: np.ndarray) -> np.ndarray:
         """The shortest moves of the coefficients that change the gradients by these."""
         geometry = self.geometry
         if not geometry.factored:
-            return gradients @ geometry.inverse
+            return gradients @ self._inverse
         values, vectors = geometry.row_space
         return gradients @ geometry.columns @ (vectors / values**2) @ vectors.T @ geometry.matrix
 
@@ -182,7 +190,7 @@ def _converge(
 
 
 class _History:
-    """Anderson's extrapolation of each draw's point, which gives way to plain steps where it fails."""
+    """Anderson's extrapolation of each draw's point, with plain steps where it fails."""
 
     def __init__(self, points: np.ndarray) -> None:
         count, width = points.shape

@@ -31,6 +31,7 @@ class ExactLoss(Protocol):
     free: np.ndarray
     is_least_at_dense: bool
     spread: np.ndarray  # the `reach` of a unit move of each coordinate
+    aliases: np.ndarray  # moves of the coefficients, as rows, that change no fit
 
     def value(self, draws: np.ndarray, points: np.ndarray) -> np.ndarray: ...
 

@@ -13,16 +13,26 @@ from .geometry import Geometry
 
 # Keeps the system solvable when the support's columns are linearly dependent. Of such columns,
 # the one with the least coefficient is then the cheapest to drop.
-DAMPING = 1e-13
+DAMPING, FAINT = 1e-13, 1e-7
 BLOCK_ENTRIES = 2**18
 # The terms that one round of a forward search tries together.
 ADMITTED = 6
 
 
-def refit(geometry: Geometry, pull: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """The least loss on each row's support. `pull` is C times the vector that is approximated."""
+def refit(
+    geometry: Geometry, pull: np.ndarray, support: np.ndarray, near: np.ndarray | None = None
+) -> np.ndarray:
+    """The least loss on each row's support. `pull` is C times the vector that is approximated.
+
+    Within an iteration, the solution is drawn faintly towards its last point, `near`. Rounding
+    errors would otherwise keep it moving along dependent columns.
+    """
 
     def fit(rows: np.ndarray, index: np.ndarray, gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if near is not None:
+            stiffness = FAINT * geometry.diagonal[index] * support[rows[:, None], index]
+            np.einsum("bii->bi", gram)[:] += stiffness
+            right = right + stiffness * near[rows[:, None], index]
         return np.linalg.solve(gram, right[..., None])[..., 0]
 
     return _on_supports(fit, geometry, pull, support)

@@ -7,10 +7,12 @@ import pytest
 from fits import LAWS, Simulated, draws, laplace, log_density, trace_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpyro_immersion.design.families import FAMILIES
 from scipy import special, stats
 
 import numpyro_immersion as ni
+from numpyro_immersion.families import as_family
+from numpyro_immersion.families.derivatives import information
+from numpyro_immersion.result import Result
 
 simulated = cache(Simulated)
 
@@ -19,29 +21,21 @@ def samples_of(result):
     return {name: draws(result, name) for name in result["posterior"].data_vars}
 
 
-def fisher_weights(data):
-    """From the derivative of the mean and the variance, as any GLM defines them."""
-    mean = {name: values.mean(axis=0)[None] for name, values in data.samples.items()}
-    law, nudged = data.law(mean), data.law(mean | {"alpha": mean["alpha"] + 1e-6})
-    if data.family in ("gaussian", "student_t"):
-        return np.ones(len(data.y))
-    return (((nudged.mean() - law.mean()) / 1e-6) ** 2 / law.var())[0]
-
-
 @pytest.mark.parametrize("family", LAWS)
-def test_each_draw_is_optimal_under_the_fisher_weights(family):
+def test_each_draw_is_optimal_under_the_exact_divergence(family):
+    """Its gradient is the quasi-score, with the dense draw's means as the response."""
     data, lam = simulated(family), 0.15
     result = ni.immerse(data.trace(), data.X, lam=lam, standardize=False, **data.described)
-    weights = fisher_weights(data)
-    centre = weights @ data.X / weights.sum()
-    gram = (data.X - centre).T * weights @ (data.X - centre) / len(weights)
-    theta, u = data.samples["beta"], draws(result, "beta")
-    pull = 2 * (theta - u) @ gram / lam
+    sparse = data.samples | {name: draws(result, name) for name in ("alpha", "beta")}
+    law, nudged = data.law(sparse), data.law(sparse | {"alpha": sparse["alpha"] + 1e-7})
+    scores = data.law(data.samples).mean() - law.mean()
+    if family not in ("gaussian", "student_t"):
+        scores *= (nudged.mean() - law.mean()) / 1e-7 / law.var()
+    u, pull = sparse["beta"], 2 * scores @ data.X / len(data.y) / lam
     assert 0.1 < (u == 0).mean() < 0.9
-    np.testing.assert_allclose(pull[u != 0], np.sign(u[u != 0]), atol=1e-3)
-    assert abs(pull).max() < 1 + 1e-3
-    level = data.samples["alpha"] + (theta - u) @ centre
-    np.testing.assert_allclose(draws(result, "alpha"), level, atol=1e-5)
+    np.testing.assert_allclose(pull[u != 0], np.sign(u[u != 0]), atol=1e-4)
+    assert abs(pull).max() < 1 + 1e-4
+    np.testing.assert_allclose(scores.mean(axis=1), 0, atol=1e-6)
 
 
 @pytest.mark.parametrize("family", LAWS)
@@ -70,8 +64,8 @@ def test_a_discrete_trace_is_never_taken_for_gaussian(family):
     eta = data.samples["alpha"][:, None] + data.samples["beta"] @ data.X.T + data.offset
     noise = np.random.default_rng(0).lognormal(0, 0.3, 200)
     for extra in {}, {"sigma": (data.y - eta).std() * noise}:
-        with pytest.raises(ValueError, match="family="):
-            ni.immerse(trace_of(data.samples | extra, data.y), data.X, offset=data.offset)
+        result = ni.immerse(trace_of(data.samples | extra, data.y), data.X, offset=data.offset)
+        assert Result(result).specification.family.name == family
 
 
 @pytest.mark.parametrize("family", LAWS)
@@ -93,23 +87,22 @@ def test_another_link_is_told_by_the_log_likelihood():
     data = simulated("bernoulli")
     eta = data.samples["alpha"][:, None] + data.samples["beta"] @ data.X.T + data.offset
     probit = trace_of(data.samples, data.y, stats.bernoulli(special.ndtr(eta)).logpmf(data.y))
-    with pytest.raises(ValueError, match="family="):
-        ni.immerse(probit, data.X, offset=data.offset)
-    with pytest.warns(ni.ImmersionWarning, match="link"):
-        result = ni.immerse(probit, data.X, **data.described)
-    assert not hasattr(result, "log_likelihood")
+    for described in {"offset": data.offset}, data.described:
+        result = ni.immerse(probit, data.X, **described)
+        assert Result(result).specification.family.link == "probit"
 
 
 def test_heavy_tails_without_a_variable_for_nu_are_not_called_gaussian():
     data = simulated("student_t")
-    with pytest.raises(ValueError, match="not recognised"):
-        ni.immerse(data.trace(), data.X, offset=data.offset)
+    with pytest.warns(ni.ImmersionWarning, match="Only the draws"):
+        result = ni.immerse(data.trace(), data.X, offset=data.offset)
+    assert Result(result).specification.family is None
 
 
 @pytest.mark.parametrize(
     ("family", "change", "message"),
     [
-        ("poisson", {"family": "gamma"}, "'gamma' is not supported"),
+        ("poisson", {"family": "wald"}, "'wald'"),
         ("poisson", {"family": "bernoulli"}, "impossible in the bernoulli"),
         ("gaussian", {"family": "poisson"}, "impossible in the poisson"),
         ("binomial", {"trials": None}, "needs trials="),
@@ -176,7 +169,10 @@ def test_sigma_is_the_variable_that_fits_the_residuals(rng):
         result = ni.immerse(trace_of(named, y), X, lam=0, log_likelihood=True)
         law = stats.norm(samples["intercept"][:, None] + samples["beta"] @ X.T, noise[:, None])
         np.testing.assert_allclose(draws(result, "y", "log_likelihood"), law.logpdf(y))
-    with pytest.raises(ValueError, match="sigma was not found"):
+    with (
+        pytest.warns(ni.ImmersionWarning, match="Only the draws"),
+        pytest.raises(ValueError, match="model="),
+    ):
         ni.immerse(trace_of(samples | {"sigma": 5 * noise}, y), X, log_likelihood=True)
 
 
@@ -195,7 +191,13 @@ def test_strong_priors_are_not_mistaken_for_a_wrong_design(prior, n, rng):
 
     v = laplace(log_posterior, 4, rng).astype("float32")
     samples = {"alpha": v[:, 0], "beta": v[:, 1:3], "sigma": np.exp(v[:, 3])}
-    result = ni.immerse(trace_of(samples, y.astype("float32")), X, lam=0, log_likelihood=True)
+    trace = trace_of(samples, y.astype("float32"))
+    if prior == "all":
+        # The draws then show nothing of the likelihood, which is no reason to refuse them.
+        with pytest.warns(ni.ImmersionWarning, match="Only the draws"):
+            np.testing.assert_allclose(draws(ni.immerse(trace, X, lam=0), "beta"), v[:, 1:3], 1e-6)
+        return
+    result = ni.immerse(trace, X, lam=0, log_likelihood=True)
     mean = ni.predict(result, X).mu.values.reshape(200, -1)
     # Whether such a model centred X can be beyond telling, and then hardly matters.
     np.testing.assert_allclose(mean, v[:, :1] + v[:, 1:3] @ X.T, atol=1 / np.sqrt(n))
@@ -218,20 +220,24 @@ def test_weights_in_a_discrete_family_count_as_repeated_rows():
     data = simulated("poisson")
     twice = np.tile(np.arange(300), 2)
     options = {"family": "poisson", "lam": "universal"}
+    samples = {k: v.mean(axis=0) + (v - v.mean(axis=0)) / 2**0.5 for k, v in data.samples.items()}
     weighted = ni.immerse(
-        data.trace(), data.X, offset=data.offset, weights=np.full(300, 2), **options
+        trace_of(samples, data.y), data.X, offset=data.offset, weights=np.full(300, 2), **options
     )
     repeated = ni.immerse(
-        trace_of(data.samples, data.y[twice]), data.X[twice], offset=data.offset[twice], **options
+        trace_of(samples, data.y[twice]), data.X[twice], offset=data.offset[twice], **options
     )
     np.testing.assert_allclose(draws(weighted, "beta"), draws(repeated, "beta"), atol=1e-6)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.sampled_from(list(FAMILIES)[2:]), st.floats(-5, 3), st.floats(0.5, 20))
-def test_the_fisher_weight_is_the_variance_of_the_score(name, eta, alpha):
-    family, y = FAMILIES[name], np.arange({"bernoulli": 2, "binomial": 8}.get(name, 3000))
-    parameters = {"alpha": np.array(alpha)} | ({"trials": 7} if name == "binomial" else {})
-    at, above, below = (family.log_density(y, eta + h, parameters) for h in (0, 1e-5, -1e-5))
-    information = np.exp(at) @ ((above - below) / 2e-5) ** 2
-    assert family.weight(np.array(eta), parameters) == pytest.approx(information, rel=1e-5)
+@given(st.sampled_from(list(LAWS)[2:]), st.floats(-5, 3), st.floats(0.5, 20))
+def test_the_information_is_the_variance_of_the_score(name, eta, alpha):
+    y = np.arange({"bernoulli": 2, "binomial": 8}.get(name, 3000))
+    at, above, below = (LAWS[name][1](eta + h, alpha, 7).logpmf(y) for h in (0, 1e-5, -1e-5))
+    given = {"alpha": np.array([alpha]), "trials": np.array([7.0])}
+    given = {
+        k: v for k, v in given.items() if k in (*as_family(name).parameters, *as_family(name).data)
+    }
+    found = information(as_family(name), None, np.array([[eta]]), given).item()
+    assert found == pytest.approx(np.exp(at) @ ((above - below) / 2e-5) ** 2, rel=1e-5)

@@ -30,7 +30,7 @@ def test_the_same_three_calls_work_and_survive_saving(wide, tmp_path):
     result = ni.immerse(ni.sample_conjugate(*wide, draws=50), wide[0])
     table = ni.summary(result)
     assert_usable(table)
-    assert table.attrs["calibration"] == "debiased"
+    assert table.attrs["calibration"] == "auto"
     assert float(result.posterior["sigma"].median()) == pytest.approx(1, abs=0.3)
     result.to_netcdf(tmp_path / "wide.nc")
     pd.testing.assert_frame_equal(ni.summary(az.from_netcdf(tmp_path / "wide.nc")), table)
@@ -64,12 +64,13 @@ def test_units_change_nothing_but_units(wide, analyse):
 def test_copies_are_named_and_share_their_effect_equally(wide, analyse):
     X, y = wide
     frame = pd.DataFrame(X).add_prefix("x").assign(twin=-X[:, 0], nothing=0)
-    with pytest.warns(ni.ImmersionWarning, match="x0 = twin|'nothing' are constant"):
-        table = analyse(frame, y)
+    table = analyse(frame, y)
+    assert all(name in table.attrs["caption"] for name in ("[x0]", "[twin]", "[nothing]"))
     first, twin = table.loc["beta[x0]"], table.loc["beta[twin]"]
     assert first["inclusion"] == twin["inclusion"] == 1
     assert first["estimate"] == pytest.approx(-twin["estimate"])
-    assert first["lower"] < TRUTH[0] / 2 < first["upper"]
+    assert first["estimate"] == pytest.approx(TRUTH[0] / 2, abs=0.3)
+    assert (first["lower"], first["upper"]) == (-np.inf, np.inf)
 
 
 @pytest.mark.parametrize("options", [{"penalty": "adaptive_lasso"}, {"lam": "cv-1se", "folds": 3}])
@@ -87,8 +88,20 @@ def test_nearly_tied_binary_columns(analyse, seed):
     for j in range(P):
         X[[j % (P // 6), P // 6 + j // 2], j] ^= True
     table = analyse(X, 3.0 * X[:, 0] + rng.exponential(size=N), penalty="mcp")
-    assert np.isfinite(table.astype(float)).all(axis=None)
+    assert np.isfinite(table.drop(columns=["lower", "upper"]).astype(float)).all(axis=None)
+    assert table["lower"].iloc[0] < 3 < table["upper"].iloc[0]
     assert table["inclusion"].iloc[: P // 6].sum() >= 1
+
+
+def test_the_pilot_finds_signals_that_a_greedy_search_misses(rng):
+    """Decoys fit y better than any one signal does, and together explain the signals away."""
+    X = rng.normal(size=(30, 200))
+    y = X[:, :3].sum(axis=1) + 0.2 * rng.normal(size=30)
+    X[:, 3:6] = y[:, None] + 1.5 * rng.normal(size=(30, 3))
+    assert abs(np.corrcoef(X.T, y)[-1, :-1]).argmax() >= 3
+    result = ni.immerse(ni.sample_conjugate(X, y, draws=25), X)
+    assert list(np.flatnonzero(ni.summary(result)["selected"]))[:3] == [0, 1, 2]
+    assert float(result.immersion["sigma"]) < 0.3
 
 
 def spectra(rng, n):
@@ -99,10 +112,11 @@ def spectra(rng, n):
     return X, 100 * (X[:, 20] - X[:, 60]) + rng.normal(size=n)
 
 
-def test_near_copies_still_predict_and_are_warned_about(rng):
+def test_near_copies_still_predict_and_their_intervals_are_wide_enough(rng):
     (X, y), (X_new, y_new) = spectra(rng, 70), spectra(rng, 500)
-    with pytest.warns(ni.ImmersionWarning, match="almost combinations"):
-        result = ni.immerse(ni.sample_conjugate(X, y, draws=15), X)
+    result = ni.immerse(ni.sample_conjugate(X, y, draws=15), X)
+    lower, upper = ni.intervals(result)["beta"].values[[20, 60]].T
+    assert (lower < [100, -100]).all() and (upper > [100, -100]).all()
     new = ni.predict(result, X_new)["y"].quantile([0.025, 0.975], ["chain", "draw"]).values
     assert np.mean((new[0] < y_new) & (y_new < new[1])) > 0.85
     errors = ni.predict(result, X_new)["mu"].mean(["chain", "draw"]).values - y_new

@@ -91,6 +91,14 @@ def check_optimal(name, u, groups=None, theta=THETA, gram=GRAM, lam=LAM, factors
             assert cost @ abs(rays @ u[k]) == pytest.approx(best, rel=1e-4, abs=1e-9)
             assert_allclose(rays.T @ rays @ u[k], u[k], atol=1e-4 * abs(u[k]).max())
         return None
+    if name == "pruned_lasso":
+        assert_allclose(pull[r > 0], 0, atol=tolerance)
+        for row, support in zip(u, r > 0):
+            inverse = np.linalg.pinv(gram[np.ix_(support, support)], hermitian=True)
+            for own, least in zip(together[np.ix_(support, support)] > 0, t[support] ** 2):
+                part = row[support][own]
+                assert part @ np.linalg.solve(inverse[np.ix_(own, own)], part) >= least * (1 - 1e-6)
+        return None
     if name == "relaxed_lasso":
         lasso = run("lasso", groups, theta, gram, lam, factors=factors)
         assert_array_equal(r > 0, norm(lasso) > 0)
@@ -195,7 +203,7 @@ def test_badly_conditioned_design(name):
 
 @pytest.mark.parametrize("name", [*BY_NAME, "own"])
 def test_too_few_iterations_are_an_error(name):
-    with pytest.raises(ConvergenceError, match=r"\d+ of 24 draws.*worst.*Raise max_iter \(now 2\)"):
+    with pytest.raises(ConvergenceError, match=r"batch of 24 draws.*worst.*max_iter \(now 2\)"):
         run(name, max_iter=2)
 
 

@@ -21,7 +21,7 @@ THETA = FIT + 5 * np.random.default_rng(0).normal(size=(12, 10))
 
 
 def reference(name):
-    return json.loads((Path(__file__).parent / "data" / f"maps_{name}.json").read_text())
+    return json.loads((Path(__file__).parents[1] / "data" / f"maps_{name}.json").read_text())
 
 
 def run(penalty, theta, lam, gram=GRAM, **options):
