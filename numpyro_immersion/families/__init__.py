@@ -10,14 +10,12 @@ from .zeros import WITH_ZEROS
 
 __all__ = ["FAMILIES", "GAUSSIAN", "Family", "Given", "Law", "as_family"]
 
-FAMILIES: dict[str, type[Family]] = {
-    family.name: family
-    for family in (
-        *(Gaussian, StudentT, LogNormal, Gamma, Beta),
-        *(Bernoulli, Binomial, Poisson, NegativeBinomial, *WITH_ZEROS),
-        *(Ordinal, Categorical, CensoredNormal, Weibull, Exponential),
-    )
-}
+_KINDS: list[type[Family]] = [
+    *(Gaussian, StudentT, LogNormal, Gamma, Beta),
+    *(Bernoulli, Binomial, Poisson, NegativeBinomial, *WITH_ZEROS),
+    *(Ordinal, Categorical, CensoredNormal, Weibull, Exponential),
+]
+FAMILIES = {family.name: family for family in _KINDS}
 GAUSSIAN = Gaussian("identity")
 _SPELLINGS = {name.replace("_", ""): name for name in FAMILIES} | {
     "normal": "gaussian",

@@ -127,7 +127,7 @@ class Beta(Family):
         return special(given["kappa"]).gammaln(given["kappa"])
 
     def sample(self, eta: np.ndarray, given: Given, rng: np.random.Generator) -> np.ndarray:
-        return rng.beta(*self._shapes(eta, given))
+        return np.asarray(rng.beta(*self._shapes(eta, given)))
 
     def widening(self, divergence: Array, dispersion: Array, information: float) -> Array:
         return 1 / (1 + divergence)

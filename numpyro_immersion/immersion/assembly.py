@@ -25,7 +25,7 @@ from ..result import (
     write_rows,
 )
 from ..threads import batches
-from ..traces.containers import SAMPLE_DIMS, Groups
+from ..traces.containers import SAMPLE_DIMS, Groups, saved_name
 from ..traces.layout import (
     as_variables,
     by_draw,
@@ -39,14 +39,10 @@ from .projection import Projection
 from .settings import Settings
 
 # Groups that describe the dense model's fit, and would be taken for the sparse model's.
-STALE = {"log_likelihood", "log_prior", "posterior_predictive", "predictions"}
-STALE |= {
-    "predictions_constant_data",
-    "unconstrained_posterior",
-    "posterior",
-    FIT,
-    STATISTICS,
-    SELECTION,
+STALE = {
+    *("posterior", "unconstrained_posterior", "log_likelihood", "log_prior"),
+    *("posterior_predictive", "predictions", "predictions_constant_data"),
+    *(FIT, STATISTICS, SELECTION),
 }
 CHUNK_ENTRIES = 2**20
 
@@ -63,8 +59,8 @@ def wanted_groups(
     if wanted and (reading.model is None or not regression.has_response):
         if asked := [group for group in wanted if requests[group]]:
             raise ValueError(
-                f"{asked[0]} needs y, the rows of X and the whole linear predictor. Pass the fitted "
-                "model as model=; or pass X and y, and any other terms as offset=."
+                f"{asked[0]} needs y, the rows of X and the whole linear predictor. Pass the "
+                "fitted model as model=; or pass X and y, and any other terms as offset=."
             )
         return []
     if wanted:
@@ -157,7 +153,9 @@ def assemble(
             [r.with_intercept_column(c) for r, c in zip(references, columns)]
         )
     if losses[0].is_exact:
-        datasets[ROWS] = with_coords(write_rows(reading.regressions).variables, dense)
+        datasets[ROWS] = with_coords(
+            {str(k): v for k, v in write_rows(reading.regressions).variables.items()}, dense
+        )
     if wanted:
         datasets |= _likelihood_groups(reading, posterior, widening, wanted, seed)
     return Groups(
@@ -260,34 +258,28 @@ def _likelihood_groups(
                 law.log_likelihood() if group == "log_likelihood" else law.sample(rng)
             )
     coords = dict(observed.coords) | {dim: posterior[dim] for dim in SAMPLE_DIMS}
-    dims, shape = (
-        (*SAMPLE_DIMS, *observed.dims),
-        (*(posterior.sizes[dim] for dim in SAMPLE_DIMS), *observed.shape),
-    )
+    dims = (*SAMPLE_DIMS, *observed.dims)
+    shape = (*(posterior.sizes[dim] for dim in SAMPLE_DIMS), *observed.shape)
     datasets = {
         g: xr.Dataset({observed.name: (dims, np.vstack(parts.pop(g)).reshape(shape))}, coords)
         for g in wanted
     }
-    return (
-        datasets
-        if "observed_data" in reading.groups
-        else datasets | {"observed_data": observed.to_dataset()}
-    )
+    if "observed_data" not in reading.groups:
+        datasets["observed_data"] = observed.to_dataset()
+    return datasets
 
 
 def _observed(reading: Reading, y: np.ndarray | None) -> xr.DataArray:
     """The response, labelled as in the trace, with outcomes last."""
     specification, dense = reading.specification, reading.posterior
-    name, outcome_dim = (
-        specification.response or "y",
-        specification.layout.block_dim if specification.per_outcome else None,
-    )
+    name = specification.response or "y"
+    outcome_dim = specification.layout.block_dim if specification.per_outcome else None
     if specification.response and name in reading.groups.variables("observed_data"):
         observed = reading.groups["observed_data"][name]
         return observed.transpose(..., outcome_dim) if outcome_dim in observed.dims else observed
     assert y is not None
-    # A netCDF name cannot hold a slash, and a dimension cannot share a variable's name.
-    name = name.replace("/", "_")
+    name = saved_name(name)
+    # A dimension cannot share a variable's name.
     dim = "obs" if "obs" not in (*dense.dims, name) else f"{name}_dim_0"
     if outcome_dim:
         y = y.reshape(-1, dense.sizes[outcome_dim]).copy()

@@ -23,7 +23,7 @@ def resample(regression: Regression, options: dict[str, Any], draws: int, seed: 
     """Run one of the library's samplers on these rows, with the options that a trace recorded."""
     rows, sigma = regression.rows, regression.parameters.get("sigma")
     assert rows is not None and rows.y is not None
-    run = {"draws": draws, "chains": 1, "seed": seed}
+    run: dict[str, Any] = {"draws": draws, "chains": 1, "seed": seed}
     if "family" in options:
         offset = rows.offset if np.ndim(rows.offset) else None
         return sample_glm(
@@ -50,11 +50,8 @@ def own_sampler(reading: Reading) -> Callable[[np.ndarray], Trace] | None:
 
 def with_draws(reading: Reading, trace: Trace, y: np.ndarray | None = None) -> Reading:
     """The same regression, with the draws of another trace and perhaps another y."""
-    posterior, old, specification = (
-        unpack(trace)["posterior"],
-        reading.posterior,
-        reading.specification,
-    )
+    posterior, old = unpack(trace)["posterior"], reading.posterior
+    specification = reading.specification
     regression, layout = reading.regressions[0], specification.layout
     assert regression.rows is not None
     if missing := [name for name in layout.names if name not in posterior]:
@@ -68,7 +65,8 @@ def with_draws(reading: Reading, trace: Trace, y: np.ndarray | None = None) -> R
                 order = positions(labels, coordinate(posterior, dim), dim)
             if (order < 0).any() or posterior.sizes[dim] != len(order):
                 raise ValueError(
-                    f"The refitted trace has other levels of {name!r}. Choose folds that leave every level in."
+                    f"The refitted trace has other levels of {name!r}. Choose folds that leave "
+                    "every level in."
                 )
             posterior = posterior.isel({dim: order}).assign_coords(
                 {dim: old[before].values if before in old.coords else order}

@@ -13,7 +13,7 @@ from ..design.statistics import SufficientStats
 from ..design.tables import TableLike, as_frame, read_labels, read_table
 from ..errors import caution, listing
 from ..result import FIT, IMMERSION, PROJECTED
-from ..traces.containers import Groups, Trace, unpack
+from ..traces.containers import Groups, Trace, saved_name, unpack
 from ..traces.layout import own_dims
 from ..traces.specification import Specification
 from .agreement import check_agreement
@@ -51,6 +51,13 @@ def source_of(model: Any) -> str:
 
 def read(trace: Trace, request: Request) -> Reading:
     groups, request = unpack(trace), _with_sampler_model(request, trace)
+    if groups.bare:
+        intercept = request.intercept
+        request = replace(
+            request,
+            coefficients=list(map(saved_name, request.names)) or None,
+            intercept=saved_name(intercept) if isinstance(intercept, str) else intercept,
+        )
     if IMMERSION in groups or PROJECTED in groups["posterior"].attrs:
         raise ValueError("This trace is already a result of immerse. Pass the dense trace.")
     if (request.model_args or request.model_kwargs) and request.model is None:
@@ -104,8 +111,8 @@ def _ask_model(groups: Groups, request: Request, is_samplers: bool) -> Reading:
             arguments = request.model_args, request.model_kwargs, response, posterior
             reading = read_program(groups, request, NumPyroProgram(request.model, *arguments))
     except UnusableError as error:
-        given = request.coefficients, request.intercept
-        match = None if request.X is None else match_design(posterior, request.X, *given)[0]
+        named = request.coefficients, request.intercept
+        match = None if request.X is None else match_design(posterior, request.X, *named)[0]
         return read_draws(groups, request, str(error), match)
     if reading.model is None:
         return reading
@@ -179,7 +186,9 @@ def model_for_new_rows(
     if source == "numpyro":
         args = request.model_args if request.X is None else (request.X, *request.model_args)
         fitted = specification.response, posterior
-        program = NumPyroProgram(request.model, args, request.model_kwargs, *fitted, observed=needs_response)
+        program = NumPyroProgram(
+            request.model, args, request.model_kwargs, *fitted, observed=needs_response
+        )
         return ProgramModel(program, specification)
     if request.X is None:
         raise ValueError("Pass the new rows as X_new, or a model with its new arguments.")

@@ -57,7 +57,9 @@ def _check_fit(reading: Reading, law: Law) -> None:
     if (flat.log_likelihood() - law.log_likelihood()).sum(axis=1).mean() > p + 10:
         cause = lack_of_mixing(reading.posterior, reading.specification.layout.names)
         remedy = f"The likely cause is that {cause}. Sample again." if cause else ADVICE
-        raise ValueError(f"Under this model the draws fit y worse than no predictors would. {remedy}")
+        raise ValueError(
+            f"Under this model the draws fit y worse than no predictors would. {remedy}"
+        )
 
 
 def _check_spread(reading: Reading, law: Law) -> None:

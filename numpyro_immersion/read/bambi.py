@@ -13,6 +13,7 @@ from ..traces.layout import by_draw, labels, own_dims, size, spread_draws
 from ..traces.specification import OFFSET, RANDOM_EFFECTS, Specification
 from .base import (
     CHECKED_DRAWS,
+    DECISIVE,
     Reading,
     Request,
     UnusableError,
@@ -25,9 +26,6 @@ from .draws import read_draws
 from .formula import SAME_MODEL, Formula, has_formula, reference_level, source_of, variable_of
 from .formula_model import BambiModel
 from .matching import Match
-
-# A difference in log likelihood that settles which of two intercepts the trace holds.
-DECISIVE = 2.0
 
 
 def read_bambi(groups: Groups, request: Request) -> Reading:

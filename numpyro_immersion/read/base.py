@@ -20,6 +20,8 @@ from ..traces.layout import by_draw, draw_count, flatten, in_order_of, labels, s
 from ..traces.specification import Specification
 
 CHECKED_DRAWS = 16
+# A difference in log likelihood that settles which of two readings is meant.
+DECISIVE = 2.0
 
 
 class UnusableError(Exception):

@@ -71,7 +71,8 @@ class _Scores(NamedTuple):
     level: tuple[np.ndarray, np.ndarray]
     columns: tuple[np.ndarray, np.ndarray]
     centre: np.ndarray  # of the columns, weighted by information
-    dispersion: tuple[np.ndarray, np.ndarray] | None
+    dispersion: tuple[np.ndarray, np.ndarray]
+    rows: int
 
 
 def judge(model: TableModel, posterior: xr.Dataset) -> Verdict:
@@ -100,6 +101,7 @@ def judge_statistics(
         (scores, products.diagonal()[:-1] * precision.mean()),
         centre,
         (squares[:, None] - data.n, np.array([2 * squares.mean()])),
+        data.n,
     )
     with np.errstate(all="ignore"):
         return _verdict(specification, posterior, found)
@@ -116,7 +118,9 @@ def _row_scores(model: TableModel, law: Law) -> _Scores:
 
     step = 1e-3 * law.given.get("sigma", 1.0)
     step = step * abs(law.eta[0]) if law.family.link == "inverse" else step
-    score, weights = derivatives(*(law._replace(eta=law.eta + h) for h in (-step, step)), step)
+    score, weights = derivatives(
+        law._replace(eta=law.eta - step), law._replace(eta=law.eta + step), step
+    )
     X = (
         model.X
         if model.specification.shift is None
@@ -134,6 +138,7 @@ def _row_scores(model: TableModel, law: Law) -> _Scores:
         (score @ X - total * centre, squares),
         centre,
         (own.sum(axis=1, keepdims=True), noise.sum(keepdims=True)),
+        int(np.count_nonzero(law.counts)),
     )
 
 
@@ -143,7 +148,8 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
         return Verdict(False, True)
     some = spread_draws(posterior, 10 * MOST_DRAWS)
     beta, intercept = (
-        by_draw(posterior, names, some) for names in (layout.coefficients, layout.free)
+        _at_mean_noise(specification, posterior, n, some)
+        for n in (layout.coefficients, layout.free)
     )
     p, is_single = beta.shape[1], layout.block_dim is None
     share = efficiency(posterior, layout.coefficients)
@@ -193,13 +199,15 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
     is_free = bool((level and level.is_free) or columns.is_free)
     narrowed = columns.is_narrow or bool(level and level.is_narrow)
     distance = (level if level and level.is_free else columns).distance
-    if found.dispersion is None or not found.dispersion[1].any():
+    if not found.dispersion[1].any():
         return Verdict(is_free and not contradicted, contradicted or not narrowed, False, distance)
 
     spread = np.nan
     if specification.dispersion and is_single:
         logs = np.log(by_draw(posterior, [specification.dispersion], some)[:, 0])
-        spread = left_by(logs, beta, logs)
+        # Given the coefficients, it is known from every row; alone, from those that they leave.
+        given, alone = special.polygamma(1, [found.rows / 2, max(found.rows - p - 1, 1) / 2])
+        spread = left_by(logs, beta, logs) * given / alone
     # A dispersion that the data hardly determine is measured in its posterior's width.
     scores, information = found.dispersion
     noise = direction(scores, np.fmax(information, 0.5 / spread), spread * information[0])
@@ -212,6 +220,22 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
         is_free |= noise.is_free
     narrowed |= noise.is_narrow
     return Verdict(is_free and not contradicted, contradicted or not narrowed, too_large, distance)
+
+
+def _at_mean_noise(
+    specification: Specification, posterior: xr.Dataset, names: Sequence[str], draws: np.ndarray
+) -> np.ndarray:
+    """Draws whose spread, which is in proportion to sigma, is that of the mean information."""
+    values, sigma = by_draw(posterior, names, draws), specification.parameters.get("sigma")
+    if not isinstance(sigma, str) or specification.layout.block_dim:
+        return values
+    precision = by_draw(posterior, [sigma], draws) ** -2.0
+    mean = (values * precision).sum(axis=0) / precision.sum()
+    return np.where(
+        np.ptp(values, axis=0),
+        mean + (values - mean) * np.sqrt(precision / precision.mean()),
+        values,
+    )
 
 
 def chance_factor(effective: float) -> float:

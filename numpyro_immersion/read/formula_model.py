@@ -10,7 +10,6 @@ import xarray as xr
 from scipy import sparse
 
 from ..design.tables import require_finite
-from ..errors import listing
 from ..families import Family, Law
 from ..families.links import LINKS
 from ..regression import Parameter

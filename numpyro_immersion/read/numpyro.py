@@ -15,6 +15,7 @@ from numpyro.primitives import Messenger
 from ..compilation import double_precision
 from ..errors import listing
 from ..families import family_name
+from ..traces.containers import saved_name
 from ..traces.layout import spread_draws
 from .base import UnusableError
 from .program import (
@@ -65,23 +66,15 @@ def _read_likelihood(law: Any, y: Any) -> Parts:
         return name, parts | {WEIGHTS: law._mask}
     if "ZeroInflatedProbs" in kinds or "HurdleProbs" in kinds:
         name, parts = _read_likelihood(law.base_dist, y)
-        name, parts = (
-            f"{'hurdle' if 'HurdleProbs' in kinds else 'zero_inflated'}_{name}",
-            parts | {"psi": 1 - law.gate},
-        )
+        name = f"{'hurdle' if 'HurdleProbs' in kinds else 'zero_inflated'}_{name}"
+        parts["psi"] = 1 - law.gate
     elif kinds[0] in ("LeftCensoredDistribution", "RightCensoredDistribution"):
         name, parts = _read_likelihood(law.base_dist, y)
         side, far = ("lower", -jnp.inf) if kinds[0].startswith("Left") else ("upper", jnp.inf)
-        limits = {
-            "lower": -jnp.inf,
-            "upper": jnp.inf,
-            side: jnp.where(law.censored, jnp.nan if y is None else y, far),
-        }
-        is_survival = name in ("weibull", "exponential") and side == "upper"
-        name, parts = (
-            name if is_survival else f"censored_{name.replace('gaussian', 'normal')}",
-            parts | limits,
-        )
+        parts |= {"lower": -jnp.inf, "upper": jnp.inf}
+        parts[side] = jnp.where(law.censored, jnp.nan if y is None else y, far)
+        if name not in ("weibull", "exponential") or side == "lower":
+            name = f"censored_{name.replace('gaussian', 'normal')}"
     elif known := [kind for kind in kinds if kind in LIKELIHOODS]:
         return LIKELIHOODS[known[0]](law)
     else:
@@ -110,12 +103,13 @@ class _Feed(Messenger):
     ) -> None:
         self.values, self.anchors, self.held = values, anchors, held
         self.missing: list[str] = []
-        self.fed: dict[str, str] = {}
+        self.fed: dict[str, tuple[str, str]] = {}  # each variable's site, and its kind
         self.outputs: dict[str, Any] = {}
         super().__init__()
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        kind, name = msg["type"], msg.get("name", "")
+        kind, site = msg["type"], msg.get("name") or ""
+        name = site if site in self.values else saved_name(site)
         if kind == "control_flow":
             raise UnusableError("the model uses scan or cond")
         if kind == "plate" and msg["args"][1] not in (None, msg["args"][0]):
@@ -124,10 +118,10 @@ class _Feed(Messenger):
         if kind == "deterministic" and value is not None:
             if value.shape == jnp.shape(msg["value"]):
                 msg["value"] = jnp.where(self.held[name][0], value, msg["value"])
-            self.fed[name] = "computed"
+            self.fed[name] = site, "computed"
         elif is_free and value is not None:
             msg["value"] = self._sampled(name, value, msg["fn"]) if kind == "sample" else value
-            self.fed[name] = "latent"
+            self.fed[name] = site, "latent"
         elif is_free and kind == "param":
             raise ValueError(
                 f"The model's param {name!r} is not among the samples. Add the fitted values, as "
@@ -136,7 +130,7 @@ class _Feed(Messenger):
             )
         elif is_free:
             # Whatever needs a value that the trace lacks comes out as NaN.
-            self.missing.append(name)
+            self.missing.append(site)
             msg["value"] = jnp.full(msg["fn"].shape(), 0 if msg["fn"].is_discrete else jnp.nan)
 
     def _sampled(self, name: str, value: Any, law: Any) -> Any:
@@ -241,9 +235,8 @@ class NumPyroProgram(Program):
             self._model(*self._args, **self._kwargs)
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
         self.response = self._find_response(samples, feed.missing)
-        self.latent, self.computed = (
-            [n for n, k in feed.fed.items() if k == kind] for kind in ("latent", "computed")
-        )
+        self.latent = [name for name, (_, kind) in feed.fed.items() if kind == "latent"]
+        self.computed = [name for name in feed.fed if name not in self.latent]
         self.missing = [name for name in feed.missing if name != self.response]
         if discrete := [name for name in self.missing if sites[name]["fn"].is_discrete]:
             raise UnusableError(f"the model's discrete sites {listing(discrete)} were enumerated")
@@ -271,8 +264,10 @@ class NumPyroProgram(Program):
         if others := [
             s["fn"].log_prob(s["value"]).sum() for s in samples.values() if s["is_observed"]
         ]:
-            outputs[OTHERS] = sum(others)
-        outputs |= feed.outputs | {SITE + name: sites[name]["value"] for name in feed.fed}
+            outputs[OTHERS] = jnp.stack(others).sum()
+        outputs |= feed.outputs | {
+            SITE + n: sites[own]["value"] for n, (own, _) in feed.fed.items()
+        }
         return {name: jnp.ravel(value) for name, value in outputs.items()}
 
     def _find_response(self, samples: Mapping[str, Any], missing: list[str]) -> str:

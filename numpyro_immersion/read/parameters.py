@@ -8,7 +8,7 @@ import xarray as xr
 from ..design.limits import check_entries
 from ..families.links import LINKS
 from ..regression import Parameter
-from ..traces.containers import SAMPLE_DIMS
+from ..traces.containers import SAMPLE_DIMS, saved_name
 from ..traces.layout import draw_count, spread_draws
 from .base import CHECKED_DRAWS, scalar_parameter
 from .predictor import Predictor
@@ -41,7 +41,7 @@ def find_parameters(probe: Probe, posterior: xr.Dataset, predictor: Predictor) -
             if not _is_fixed(values - values[:, :1]):
                 parameters[role] = _with_predictors(link, LINKS[link].forward(every))
                 continue
-            source = f"{probe.program.response}_{role}".replace("/", "_")
+            source = saved_name(f"{probe.program.response}_{role}")
             draws = every[:, 0].reshape([posterior.sizes[dim] for dim in SAMPLE_DIMS]).copy()
             posterior = posterior.assign({source: (SAMPLE_DIMS, draws)})
         parameter = scalar_parameter(link, posterior, source, predictor.block)

@@ -219,7 +219,7 @@ class Probe:
         self, name: str, base: Arrays, held: Collection[str]
     ) -> tuple[sparse.csr_array, np.ndarray]:
         """A random effect's design, and its entries as (groups, effects of a group)."""
-        entries = np.arange(self.size(name)).reshape(self.values[name].shape[1:])
+        entries: np.ndarray = np.arange(self.size(name)).reshape(self.values[name].shape[1:])
         if (found := self.grouping(name, base, held)) is None:
             check_entries(self.size(name), self.rows, "rows of a random effect's design")
             return sparse.csr_array(self.design(name, base, held)), entries.reshape(-1, 1)

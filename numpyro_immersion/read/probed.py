@@ -1,10 +1,13 @@
 """A NumPyro or PyMC model as a regression."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 import xarray as xr
 
 from ..design.coding import Coding
-from ..design.tables import TableLike, as_floats, as_frame, read_table
+from ..design.tables import Table, TableLike, as_floats, as_frame, read_table
 from ..errors import listing
 from ..regression import Rows
 from ..traces.containers import Groups
@@ -81,6 +84,8 @@ def _read(probe: Probe, groups: Groups, request: Request) -> Reading:
     _check_density(probe, layout)
     sources, parameters, posterior = find_parameters(probe, groups["posterior"], predictor)
 
+    if family.name == "categorical" and groups.bare:
+        posterior = _with_column_names(probe, posterior, predictor, request.X)
     outcomes = _count_outcomes(predictor, program.shape)
     table = predictor.X[::outcomes]
     if request.X is not None and not family.vector:
@@ -175,15 +180,9 @@ def _label(
         return _label_categories(probe, posterior, names, X), False
     X = -X[:n] if probe.family.vector else X
     coding, is_argument = Coding.numeric(range(X.shape[1]), named=False), False
-    for argument in [*probe.program.arguments, given]:
-        if getattr(argument, "shape", ())[:1] == X.shape[:1] and len(argument.shape) == 2:
-            try:
-                table = read_table(argument)
-            except ValueError:
-                continue
-            if table.values.shape == X.shape and is_close(table.values, X, 1e-4):
-                is_argument = True
-                coding = table.coding if as_frame(argument) is not None else coding
+    for table, is_frame in _tables(probe, given, n):
+        if table.values.shape == X.shape and is_close(table.values, X, 1e-4):
+            is_argument, coding = True, table.coding if is_frame else coding
     vectors = posterior[names]
     if layout.block_dim:
         vectors = vectors.isel({layout.block_dim: 0}, drop=True)
@@ -192,15 +191,47 @@ def _label(
     return match_coefficients(vectors, coding, names, False), is_argument
 
 
+def _tables(probe: Probe, given: TableLike, rows: int) -> Iterator[tuple[Table, bool]]:
+    """The arguments that could be X, and whether each is a frame."""
+    for argument in [*probe.program.arguments, given]:
+        if getattr(argument, "ndim", 0) == 2 and argument.shape[0] == rows:
+            with suppress(ValueError):
+                yield read_table(argument), as_frame(argument) is not None
+
+
+def _profiles(X: np.ndarray, rows: int) -> np.ndarray:
+    """How each column of a design weighs the rows, whichever categories it acts on."""
+    sizes = np.linalg.norm(X.reshape(-1, rows, X.shape[1]), axis=0)
+    return sizes / np.linalg.norm(sizes, axis=0).clip(min=1e-300)
+
+
+def _with_column_names(
+    probe: Probe, posterior: xr.Dataset, predictor: Predictor, given: TableLike
+) -> xr.Dataset:
+    """A matrix of coefficients, with a frame's names along the axis that has its columns."""
+    (name, *others), n = predictor.layout.coefficients, probe.law.eta.shape[-1]
+    if others:
+        return posterior
+    profiles = _profiles(predictor.X, n).reshape(n, *probe.values[name].shape[1:])
+    for table, is_frame in _tables(probe, given, n):
+        for axis, dim in enumerate(own_dims(posterior, name), 1):
+            own = np.moveaxis(profiles, axis, 1).reshape(n, posterior.sizes[dim], -1)[..., 0]
+            if (
+                is_frame
+                and table.values.shape == own.shape
+                and is_close(_profiles(table.values, n), own)
+            ):
+                return posterior.assign_coords({dim: table.coding.names})
+    return posterior
+
+
 def _label_categories(
     probe: Probe, posterior: xr.Dataset, names: list[str], X: np.ndarray
 ) -> Match:
     """A predictor's coefficients for all categories are one term."""
     n, terms = probe.law.eta.shape[-1], []
-    sizes = np.linalg.norm(X.reshape(-1, n, X.shape[1]), axis=0)
-    sizes /= np.linalg.norm(sizes, axis=0).clip(min=1e-300)
     ends = np.cumsum([probe.size(name) for name in names])
-    for name, columns in zip(names, np.split(sizes, ends[:-1], axis=1)):
+    for name, columns in zip(names, np.split(_profiles(X, n), ends[:-1], axis=1)):
         dims, shape = own_dims(posterior, name), probe.values[name].shape[1:]
         # Along the axis of the categories, the rows are weighted alike.
         profile = columns.reshape(n, *shape)

@@ -132,7 +132,11 @@ class PyMCProgram(Program):
         self._categories = shapes[LOCATION][-1:] if self.likelihood == "choice" else ()
         shapes[LOCATION] = shapes[LOCATION][: len(shapes[LOCATION]) - len(self._categories)]
         for name, far in ("lower", -np.inf), ("upper", np.inf):
-            if data and not scored and np.prod(shapes.get(name, ())) not in (1, np.prod(shapes[LOCATION])):
+            if (
+                data
+                and not scored
+                and np.prod(shapes.get(name, ())) not in (1, np.prod(shapes[LOCATION]))
+            ):
                 self._graph.add(name, pt.constant(far))
                 del shapes[name]
         try:
@@ -283,10 +287,10 @@ class _Graph:
             with np.errstate(all="ignore"):
                 return [self._functions[key](*inputs) for inputs in draws]
         except (IndexError, ValueError, AssertionError) as error:
+            cause = str(error).splitlines()[0].strip()
             raise ValueError(
-                f"The model cannot be run on the trace with these data: {str(error).splitlines()[0]}. "
-                "Every pm.Data with a value for each row must hold the same rows, and an index may "
-                "name only groups that were fitted."
+                f"The model cannot be run with these data: {cause}. Every pm.Data with a value for "
+                "each row must hold the same rows, and an index may name only fitted groups."
             ) from error
 
 

@@ -40,8 +40,8 @@ def predict(
     X_new
         New rows, in the form of the X that was given to `immerse`. Named columns are found by name,
         and factors are coded as before. With a Bambi model it is raw new data, by default the
-        model's own. With a NumPyro model it goes before `model_args`. With a PyMC model it is a dict
-        of new values for its `pm.Data`, or the new rows of its one matrix.
+        model's own. With a NumPyro model it goes before `model_args`. With a PyMC model it is a
+        dict or a frame of new values for its `pm.Data`, or the new rows of its one matrix.
     offset, trials, weights, index
         For the new rows, as in `immerse`. A model with an offset or random effects needs `offset`;
         0 predicts from the intercept and the coefficients alone.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 from scipy.special import logsumexp
 
 from ..design.labels import aligned, row_labels
@@ -61,7 +62,7 @@ def loo(result: Trace, dense: Trace) -> Score:
     """
     reader, source = Result(result), unpack(dense)
     response, names = reader.specification.response, reader.layout.coefficients
-    sparse = pointwise_log_likelihood(
+    projected = pointwise_log_likelihood(
         reader.groups,
         response,
         "The result has no log_likelihood. Pass log_likelihood=True to immerse, and the model as "
@@ -79,7 +80,7 @@ def loo(result: Trace, dense: Trace) -> Score:
     )
     if not set(names) <= set(source["posterior"]):
         raise not_its_own
-    sparse = in_order_of(sparse, reader.posterior, "the log_likelihood group")
+    projected = in_order_of(projected, reader.posterior, "the log_likelihood group")
     own, given = (
         in_order_of(a, reader.posterior, "the dense trace") for a in (own, source["posterior"])
     )
@@ -88,28 +89,28 @@ def loo(result: Trace, dense: Trace) -> Score:
         np.sort(flatten(a, names), axis=-1)
         for a in (given, reader.groups[DENSE].pipe(in_order_of, reader.posterior, DENSE))
     )
-    if own.size != sparse.size or not np.array_equal(first, second):
+    if own.size != projected.size or not np.array_equal(first, second):
         raise not_its_own
-    own = own.transpose(*sparse.dims) if set(own.dims) == set(sparse.dims) else own
-    if own.dims == sparse.dims:
+    own = own.transpose(*projected.dims) if set(own.dims) == set(projected.dims) else own
+    if own.dims == projected.dims:
         rows = own.dims[2]
         own = aligned(
             own.transpose(rows, ...),
-            sparse.indexes.get(rows),
+            projected.indexes.get(rows),
             "the dense log_likelihood",
             "the result's",
-        ).transpose(*sparse.dims)
+        ).transpose(*projected.dims)
     log_weights, pareto_k = smoothed_weights(
         own.to_numpy().reshape(own.shape[0] * own.shape[1], -1)
     )
-    values = sparse.to_numpy().reshape(log_weights.shape)
+    values = projected.to_numpy().reshape(log_weights.shape)
     held_out = logsumexp(log_weights + values, axis=0) - logsumexp(log_weights, axis=0)
     if unreliable := np.count_nonzero(pareto_k > largest_good_k(len(values))):
         caution(
             f"Importance sampling is unreliable for {unreliable} of the {len(pareto_k)} rows "
             f"(Pareto k up to {pareto_k.max():.2f}). Use kfold."
         )
-    rows = sparse.isel(dict.fromkeys(SAMPLE_DIMS, 0), drop=True)
+    rows = projected.isel(dict.fromkeys(SAMPLE_DIMS, 0), drop=True)
     return as_score(
         rows.copy(data=held_out.reshape(rows.shape)),
         log_mean(values),
@@ -152,13 +153,14 @@ def kfold(
         ArviZ's `ELPDData`, pointwise, which `arviz.compare` accepts.
     """
     frame, original = as_frame(X), X
-    X = as_floats(X, "X") if frame is None else frame
+    X = frame if frame is not None else X.tocsr() if sparse.issparse(X) else as_floats(X, "X")
+    n = X.shape[0]
     index, given = row_labels(X if frame is not None else original), {}
     for name, values in {"y": y, **columns}.items():
-        if np.shape(values)[:1] != (len(X),):
-            raise ValueError(f"{name} needs one value for each of the {len(X)} rows of X.")
+        if np.shape(values)[:1] != (n,):
+            raise ValueError(f"{name} needs one value for each of the {n} rows of X.")
         given[name] = np.asarray(aligned(values, index, name))
-    y, labels = given.pop("y"), fold_labels(folds, len(X), seed, index)
+    y, labels = given.pop("y"), fold_labels(folds, n, seed, index)
     y = y[:, 0] if y.shape[1:] == (1,) else y
 
     def score(training: np.ndarray, tested: np.ndarray) -> np.ndarray:
@@ -176,7 +178,7 @@ def kfold(
             reader, new, y[tested], model, {k: v[tested] for k, v in given.items()}
         ).log_likelihood()
 
-    everything = np.ones(len(X), bool)
+    everything = np.ones(n, bool)
     in_sample, held_out = score(everything, everything), np.empty(y.shape)
     for label in np.unique(labels):
         tested = labels == label

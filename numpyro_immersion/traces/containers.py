@@ -92,6 +92,11 @@ def unpack(trace: Any) -> Groups:
     return replace(groups, datasets=datasets)
 
 
+def saved_name(site: str) -> str:
+    """Neither a DataTree nor a netCDF file can hold the slash that `handlers.scope` puts in."""
+    return site.replace("/", "_")
+
+
 def draws_dataset(
     samples: Mapping[str, np.ndarray],
     dims: Mapping[str, tuple[str, ...]] | None = None,
@@ -114,8 +119,9 @@ def draws_dataset(
 
 
 def _with_chains(samples: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Samples as (chain, draw, ...). A single number, such as a fitted `param`, is in every draw."""
-    arrays = {k: np.asarray(v) for k, v in samples.items() if not re.search(GUIDE_SITES, k)}
+    """Samples as (chain, draw, ...). One number, such as a fitted `param`, is in every draw."""
+    kept = [name for name in samples if not re.search(GUIDE_SITES, name)]
+    arrays = {saved_name(name): np.asarray(samples[name]) for name in kept}
     shapes = [array.shape for array in arrays.values() if array.ndim]
     if not shapes:
         raise ValueError("The samples have no draws. Put them along the first axis.")
@@ -131,7 +137,8 @@ def _with_chains(samples: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def _from_mcmc(mcmc: MCMC) -> Groups:
-    samples = {k: np.asarray(v) for k, v in mcmc.get_samples(group_by_chain=True).items()}
+    sites = mcmc.get_samples(group_by_chain=True)
+    samples = {saved_name(name): np.asarray(values) for name, values in sites.items()}
     datasets = {"posterior": draws_dataset(samples)}
     extra = mcmc.get_extra_fields(group_by_chain=True)
     if "diverging" in extra:

@@ -114,16 +114,19 @@ def mixed():
     return {"alpha": v[:, 0], "beta": v[:, 1:4], "u": v[:, 4:], "sigma": sigma}, X, group, y
 
 
-def test_unseen_random_effects_pass_through_and_nothing_pretends_to_know_them(mixed):
+DRAWS_ALONE = "Only the draws were used, since the trace has further vectors"
+
+
+def test_unseen_random_effects_leave_the_draws_alone_and_nothing_pretends_to_know_them(mixed):
     samples, X, _, y = mixed
-    result = ni.immerse(trace_of(samples, y, np.zeros((200, 120))), X)
+    with pytest.warns(ni.ImmersionWarning, match=DRAWS_ALONE):
+        result = ni.immerse(trace_of(samples, y, np.zeros((200, 120))), X)
     assert ni.summary(result).selected.tolist() == [True, False, False]
-    np.testing.assert_array_equal(draws(result, "u"), samples["u"])
     assert not hasattr(result, "log_likelihood")
-    with pytest.raises(ValueError, match="terms in 'u'"):
+    with pytest.raises(ValueError, match="needs the likelihood.*model="):
         ni.predict(result, X)
     with pytest.raises(ValueError, match="whole linear predictor"):
-        ni.immerse(trace_of(samples, y), X, log_likelihood=True)
+        ni.immerse(trace_of(samples, y), coefficients="beta", log_likelihood=True)
 
 
 def test_random_effects_as_an_offset_for_each_draw(mixed):
@@ -134,24 +137,43 @@ def test_random_effects_as_an_offset_for_each_draw(mixed):
     mean = draws(result, "alpha")[:, None] + draws(result, "beta") @ X.T + effects
     assert not np.allclose(mean, mu)
     np.testing.assert_allclose(draws(result, "mu"), mean)
-    own = stats.norm(mean, samples["sigma"][:, None]).logpdf(y)
+    own = stats.norm(mean, draws(result, "sigma")[:, None]).logpdf(y)
     np.testing.assert_allclose(draws(result, "y", "log_likelihood"), own)
 
 
-def test_the_mean_of_varying_intercepts_is_not_an_intercept(mixed):
+@pytest.mark.parametrize("source", ["draws", "non-centred", "centred"])
+def test_varying_intercepts_follow_so_that_x_need_not_be_centred(mixed, source):
     samples, X, group, y = mixed
-    levels = samples["alpha"][:, None] + samples["u"]
-    result = ni.immerse(trace_of(samples | {"u": levels}, y), X)
-    predicted = ni.predict(result, X, offset=levels[:, group]).mu.values.reshape(200, -1)
-    np.testing.assert_allclose(predicted, draws(result, "beta") @ X.T + levels[:, group])
+    X = X + [10, 50, -20]
+    alpha = samples["alpha"] - samples["beta"] @ [10, 50, -20]
+    samples = {"beta": samples["beta"], "sigma": samples["sigma"], "u": samples["u"]}
+    samples |= {"mean": alpha, "levels": alpha[:, None] + samples["u"]}
 
+    def model(X, y):
+        beta = numpyro.sample("beta", dist.Normal(0, 10).expand([3]))
+        mean = numpyro.sample("mean", dist.Normal(0, 1000))
+        if source == "centred":
+            levels = numpyro.sample("levels", dist.Normal(mean, 1).expand([8]))
+        else:
+            u = numpyro.sample("u", dist.Normal().expand([8]))
+            levels = numpyro.deterministic("levels", mean + u)
+        sigma = numpyro.sample("sigma", dist.HalfNormal())
+        numpyro.sample("y", dist.Normal(levels[group] + X @ beta, sigma), obs=y)
 
-def test_varying_intercepts_alone_need_a_centred_design(mixed):
-    samples, X, _, y = mixed
-    levels = (samples["alpha"] - 10 * samples["beta"].sum(axis=1))[:, None] + samples["u"]
-    trace = trace_of({"beta": samples["beta"], "levels": levels, "sigma": samples["sigma"]}, y)
-    with pytest.warns(ni.ImmersionWarning, match="far from centred"):
-        ni.immerse(trace, X + 10)
+    if source == "draws":
+        result = ni.immerse(trace_of(samples), coefficients="beta")
+    else:
+        result = ni.immerse(trace_of(samples), model=model, model_args=(X, y))
+    assert ni.summary(result).selected.tolist() == [True, False, False]
+    before, after = (
+        levels[:, group] + beta @ X.T
+        for levels, beta in [
+            (samples["levels"], samples["beta"]),
+            (draws(result, "levels"), draws(result, "beta")),
+        ]
+    )
+    # Left where they were, the intercepts would be off by about 5.
+    assert abs((after - before).mean(axis=1)).max() < 0.1
 
 
 def test_population_coefficients_carry_the_groups_with_them(mixed, rng):
@@ -173,4 +195,6 @@ def test_population_coefficients_carry_the_groups_with_them(mixed, rng):
     }
     result = ni.immerse(trace_of(samples), model=model, coefficients="mean")
     assert ni.summary(result).selected.tolist() == [True, False, False]
-    np.testing.assert_allclose(draws(result, "beta"), draws(result, "mean")[:, None] + z / 100)
+    np.testing.assert_allclose(
+        draws(result, "beta"), draws(result, "mean")[:, None] + draws(result, "z") / 100
+    )

@@ -21,6 +21,10 @@ def _interpreted():
         yield
 
 
+def pointwise(score):
+    return (score.elpd_i if hasattr(score, "elpd_i") else score.loo_i).values
+
+
 @pytest.fixture(scope="module")
 def data():
     rng = np.random.default_rng(0)
@@ -66,18 +70,25 @@ def test_a_sampled_model(fitted, data):
     np.testing.assert_allclose(draws(by_name, "f"), f, atol=1e-6)
 
 
-def test_an_intercept_that_is_still_on_centred_columns(fitted, data):
+def test_an_intercept_still_on_centred_columns_as_after_a_variational_fit(fitted, data):
     model, trace = fitted
     samples = {name: draws(trace, name) for name in ("x", "z", "f", "sigma")}
     at_the_mean = samples | {"Intercept": draws(trace, "mu").mean(axis=1)}
     unmoved = trace_of(at_the_mean, dims={"f": ("f_dim",)}, coords={"f_dim": ["b", "c"]})
     predicted = ni.predict(ni.immerse(unmoved, model=model, lam=0), data, model=model)
     np.testing.assert_allclose(predicted.mu.values.reshape(100, -1), draws(trace, "mu"))
+    # Bambi takes the result for a trace of its own, though it misreads this one.
+    result = ni.immerse(unmoved, model=model)
+    assert draws(model.predict(result, inplace=False), "mu").mean() == pytest.approx(
+        data.y.mean(), abs=0.05
+    )
+    with pytest.raises(ValueError, match="intercept of centred columns"):
+        ni.immerse(model.compute_log_likelihood(unmoved, inplace=False), model=model)
 
 
 def test_the_model_must_be_the_traces(fitted, data):
     for formula, frame, message in [
-        ("y ~ x + z + f + t", data, "has no 't'"),
+        ("y ~ x + z + f + t", data, "has the term 't', but the trace has not"),
         ("y ~ x + z", data, "lacks the trace's terms 'f'"),
         ("y ~ x + z + f", data.assign(x=2 * data.x), "log_likelihood"),
         ("y ~ x + z + f", data.assign(y=data.y + 1), "differs from the y"),
@@ -89,7 +100,7 @@ def test_the_model_must_be_the_traces(fitted, data):
         ni.immerse(fitted[1], data, model=fitted[0])
 
 
-def prior_like(model):
+def prior_like(model, scored=True):
     """Arbitrary draws in Bambi's layout, with the log likelihood that Bambi gives them."""
     model.build()
     rng, built = np.random.default_rng(0), model.backend.model
@@ -104,7 +115,8 @@ def prior_like(model):
                 rng.uniform(1, 3, size) if positive else rng.normal(0, 0.1, size)
             )
     trace = trace_of(samples, dims=dims, coords={k: list(v) for k, v in built.coords.items()})
-    return model.compute_log_likelihood(trace, inplace=False)
+    trace["posterior"].attrs["modeling_interface"] = "bambi"
+    return model.compute_log_likelihood(trace, inplace=False) if scored else trace
 
 
 @pytest.mark.parametrize(
@@ -126,9 +138,6 @@ def test_likelihoods_and_predictions_are_bambis(formula, options, data):
     trace = prior_like(model)
     result = ni.immerse(trace, model=model, lam=0.1)
     assert ni.summary(result).inclusion.min() < 1
-    for name in trace["posterior"].data_vars:
-        if "|" in name:
-            np.testing.assert_array_equal(draws(result, name), draws(trace, name))
     (response,) = trace["log_likelihood"].data_vars
     own = model.compute_log_likelihood(result, inplace=False)
     np.testing.assert_allclose(
@@ -164,7 +173,7 @@ def test_kfold_sends_raw_rows_through_the_formula(fitted, data):
     # The same fit for every fold, so that the right scores are known.
     score = ni.kfold(lambda *_: (result, model), data, data.y, folds=2)
     expected = special.logsumexp(draws(result, "y", "log_likelihood"), axis=0, b=1 / 100)
-    np.testing.assert_allclose(score.elpd_i if hasattr(score, "elpd_i") else score.loo_i, expected)
+    np.testing.assert_allclose(pointwise(score), expected)
 
 
 def test_heredity_and_new_data(data):
@@ -190,24 +199,90 @@ def test_heredity_and_new_data(data):
             ni.predict(result, new, model=model)
 
 
+def test_trials_that_are_a_sum_of_columns(data):
+    data = data.assign(fail=data.n - data.k)
+    model = bambi.Model("p(k, k + fail) ~ z", data, family="binomial")
+    result = ni.immerse(prior_like(model), model=model, lam=0)
+    new = data[5:8]
+    expected = draws(model.predict(result, data=new, inplace=False), "p") * new.n.values
+    np.testing.assert_allclose(np.concatenate(ni.predict(result, new, model=model).mu), expected)
+    with pytest.raises(ValueError, match="no column 'k'"):
+        ni.predict(result, new.drop(columns="k"), model=model)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("weighted(y, t) ~ z", "gaussian"),
+        ("answer ~ z", "bernoulli"),
+        ("answer['no'] ~ z", "bernoulli"),
+        ("p(k, n) ~ z", "binomial"),
+        ("f ~ z + (1 | g)", "categorical"),
+    ],
+)
+def test_kfold_takes_the_response_from_the_formula(formula, family, data):
+    model = bambi.Model(formula, data, family=family)
+    is_weighted = formula.startswith("weighted")
+    trace = prior_like(model, scored=not is_weighted)
+    if is_weighted:
+        mean = draws(trace, "Intercept")[:, None] + np.outer(draws(trace, "z"), data.z)
+        own = stats.norm(mean, draws(trace, "sigma")[:, None]).logpdf(data.y) * data.t.values
+    else:
+        own = draws(trace, *trace["log_likelihood"].data_vars, "log_likelihood")
+    result = ni.immerse(trace, model=model, lam=0)
+    score = ni.kfold(lambda *_: (result, model), data, data.answer, folds=2)
+    np.testing.assert_allclose(pointwise(score), special.logsumexp(own, axis=0, b=1 / 20))
+
+
+def test_kfold_draws_the_effect_of_a_group_that_is_wholly_in_one_fold(data, rng):
+    data, count = data.assign(g=["lone", *data.g[1:]]), 2000
+    values = {"Intercept": 5.0, "z": 0.1, "sigma": 1.0, "1|g_sigma": 3.0}
+
+    def fit(frame, y):
+        model, groups = bambi.Model("y ~ z + (1 | g)", frame), sorted(set(frame.g))
+        samples = {name: rng.normal(value, 1e-3, count) for name, value in values.items()}
+        samples["1|g"] = rng.normal(0, 0.1, (count, len(groups)))
+        trace = trace_of(
+            samples, dims={"1|g": ("g__factor_dim",)}, coords={"g__factor_dim": groups}
+        )
+        return ni.immerse(trace, model=model, lam=0), model
+
+    score = pointwise(ni.kfold(fit, data, data.y, folds=2))
+    expected = stats.norm(5 + 0.1 * data.z[0], np.hypot(1, 3)).logpdf(data.y[0])
+    assert score[0] == pytest.approx(expected, abs=0.1)
+
+
+def test_rows_that_bambi_dropped(data):
+    gaps = data.assign(z=data.z.mask(data.index % 7 == 0), unused=np.nan)
+    model = bambi.Model("y ~ x + z + (1 | f)", gaps, dropna=True)
+    complete = bambi.Model("y ~ x + z + (1 | f)", gaps.dropna(subset="z"))
+    trace = prior_like(complete)
+    pd.testing.assert_frame_equal(
+        *(ni.summary(ni.immerse(trace, model=m), coverage=0.8) for m in (model, complete))
+    )
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("t ~ x", {"family": "gamma"}, "family 'gamma'"),
-        ("f ~ x", {"family": "categorical"}, "family 'categorical'"),
-        ("k ~ x", {"family": "zero_inflated_poisson"}, "family 'zero_inflated_poisson'"),
-        ("answer ~ x", {"family": "bernoulli", "link": "probit"}, "probit link"),
-        ("t ~ x", {"link": "log"}, "log link"),
-        ("censored(y, status) ~ x", {}, "censored"),
-        ("truncated(y, -9) ~ x", {}, "truncated"),
-        ("weighted(y, t) ~ x", {}, "weighted"),
-        (("y ~ x", "sigma ~ z"), {}, "Distributional"),
-        ("y ~ x + hsgp(z, m=4, c=2)", {}, "Gaussian-process"),
-        ("y ~ 1", {}, "no common terms"),
+        ("y ~ x + z", {"family": "laplace"}, "likelihood, laplace"),
+        ("t ~ x + z", {"link": "log"}, "log link"),
+        ("truncated(y, -9) ~ x + z", {}, "truncated"),
+        ("censored(y, status) ~ x + z", {"family": "t"}, "t for censored"),
+        ("y ~ x + z + hsgp(t, m=4, c=2)", {}, "Gaussian process"),
     ],
 )
-def test_unsupported_models_are_refused(formula, options, message, data):
-    formula = formula if isinstance(formula, str) else bambi.Formula(*formula)
+def test_a_model_that_cannot_be_used_leaves_the_draws_alone(formula, options, message, data, rng):
     model = bambi.Model(formula, data.assign(status="none"), **options)
-    with pytest.raises(ValueError, match=message):
-        ni.immerse({"x": np.zeros(4)}, model=model)
+    samples = {
+        name: rng.normal(mean, 0.1, 200) for name, mean in [("x", 1), ("z", 0), ("Intercept", 0)]
+    }
+    samples |= {name: rng.uniform(1, 2, 200) for name in ("sigma", "b", "nu")}
+    with pytest.warns(ni.ImmersionWarning, match=f"Only the draws were used.*{message}"):
+        result = ni.immerse(samples, model=model)
+    assert ni.summary(result).selected.to_dict() == {"x": True, "z": False}
+
+
+def test_a_model_needs_a_term_to_select(data):
+    with pytest.raises(ValueError, match="no common terms"):
+        ni.immerse({"Intercept": np.zeros(4)}, model=bambi.Model("y ~ 1", data))

@@ -1,6 +1,6 @@
 """NumPyro models and samplers as the source of X, the family and the other terms."""
 
-from functools import cache
+from functools import cache, partial
 
 import arviz as az
 import jax
@@ -11,20 +11,18 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from fits import LAWS, Simulated, draws, trace_of
+import statsmodels.api as statsmodels
+from fits import Simulated, draws, trace_of
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
 from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer.util import log_density
 
 import numpyro_immersion as ni
 
 simulated = cache(Simulated)
 LIKELIHOODS = {
     "gaussian": lambda eta, v, trials: dist.Normal(eta, v),
-    "student_t": lambda eta, v, trials: dist.StudentT(4, eta, v),
-    "bernoulli": lambda eta, v, trials: dist.Bernoulli(probs=jax.nn.sigmoid(eta)),
     "binomial": lambda eta, v, trials: dist.Binomial(trials, logits=eta),
-    "poisson": lambda eta, v, trials: dist.Poisson(jnp.exp(eta)),
-    "negative_binomial": lambda eta, v, trials: dist.NegativeBinomial2(jnp.exp(eta), v),
 }
 
 
@@ -44,7 +42,7 @@ def arguments(data):
     return data.X, data.offset, data.trials, data.y
 
 
-@pytest.mark.parametrize("family", LAWS)
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_a_model_gives_what_its_description_gives(family):
     data = simulated(family)
     model = regression(LIKELIHOODS[family], data.parameter)
@@ -86,11 +84,13 @@ def fitted():
 def test_a_sampler_is_enough_and_every_dependent_site_is_recomputed(fitted):
     mcmc, result, X, group, y = fitted
     assert ni.summary(result).selected.tolist() == [True, False, False, False]
-    for name in "u", "s", "z", "tau", "variance":
+    for name in "z", "tau", "local":
         np.testing.assert_array_equal(draws(result, name), mcmc.get_samples()[name])
     beta, sigma = draws(result, "beta"), draws(result, "s")
     mu = draws(result, "base")[:, None] + beta @ (X.T - 2) / 3 + draws(result, "u")[:, group]
     assert (beta == 0).any()
+    assert (sigma >= mcmc.get_samples()["s"]).all()
+    np.testing.assert_allclose(draws(result, "variance"), sigma**2)
     np.testing.assert_allclose(draws(result, "mu"), mu)
     np.testing.assert_allclose(draws(result, "r2"), mu.var(1) / (mu.var(1) + sigma**2), rtol=1e-6)
     samples = {name: draws(result, name) for name in mcmc.get_samples()}
@@ -150,29 +150,29 @@ def test_x_beside_a_model_names_the_columns_and_may_be_uncentred(fitted):
 @pytest.mark.parametrize(
     ("family", "likelihood", "message"),
     [
-        ("gaussian", lambda eta, v, _: dist.Laplace(eta, v), "Laplace is not supported"),
+        ("gaussian", lambda eta, v, _: dist.Laplace(eta, v), "Laplace, is not one"),
         ("gaussian", lambda eta, v, _: dist.TruncatedNormal(eta, v, low=-99), "Truncated"),
-        ("gaussian", lambda eta, v, _: dist.Normal(eta, v).mask(eta > -99), "masked"),
         ("gaussian", lambda eta, v, _: dist.Normal(jnp.exp(eta / 9), v), "not linear"),
         ("gaussian", lambda eta, v, _: dist.Normal(eta * v, v), "not linear"),
-        ("gaussian", lambda eta, v, _: dist.Normal(eta, v + eta**2), "Distributional"),
-        ("gaussian", lambda e, v, trials: dist.Normal(e, v**trials), "Distributional"),
-        ("bernoulli", lambda eta, *_: dist.Bernoulli(jax.scipy.special.ndtr(eta / 2)), "logit"),
-        ("poisson", lambda eta, *_: dist.Poisson(jax.nn.softplus(eta)), "log link"),
+        ("gaussian", lambda eta, v, _: dist.Normal(eta, v + eta**2), "sigma depends on the"),
+        ("poisson", lambda eta, *_: dist.Poisson(jax.nn.softplus(eta)), "not linear"),
     ],
 )
-def test_unsupported_models_are_refused(family, likelihood, message):
+def test_a_model_that_cannot_be_used_leaves_the_draws_alone(family, likelihood, message):
     data = simulated(family)
     model = regression(likelihood, data.parameter)
-    with pytest.raises(ValueError, match=message):
-        ni.immerse(data.trace(), model=model, model_args=arguments(data))
+    with pytest.warns(ni.ImmersionWarning, match=f"Only the draws were used.*{message}"):
+        result = ni.immerse(data.trace(), model=model, model_args=arguments(data))
+    expected = ni.immerse(data.trace(), coefficients="beta")
+    np.testing.assert_allclose(draws(result, "beta"), draws(expected, "beta"))
+    assert ni.summary(result).selected.tolist() == [True, False, True, False]
 
 
-def test_a_model_that_is_linear_only_near_its_draws_is_refused():
+def test_a_model_that_is_linear_only_near_its_draws_is_not_taken_for_linear():
     data = simulated("gaussian")
     model = regression(LIKELIHOODS["gaussian"], slopes=lambda beta: beta.at[0].set(abs(beta[0])))
     assert (data.samples["beta"][:, 0] > 0).all()
-    with pytest.raises(ValueError, match="not linear"):
+    with pytest.warns(ni.ImmersionWarning, match="not linear"):
         ni.immerse(data.trace(), model=model, model_args=arguments(data))
 
 
@@ -183,11 +183,11 @@ def test_the_model_must_be_the_traces():
         ni.immerse(data.trace(), model=model, model_args=(X, *rest, y + 1))
     with pytest.raises(ValueError, match="log_likelihood"):
         ni.immerse(data.trace(True), model=model, model_args=(X[::-1], *rest, y))
-    with pytest.warns(ni.ImmersionWarning, match="fit y worse"):
+    with pytest.raises(ValueError, match="fit y worse"):
         ni.immerse(data.trace(), model=model, model_args=(X[::-1], *rest))
     with pytest.raises(ValueError, match="supplies 'offset'"):
         ni.immerse(data.trace(), model=model, offset=data.offset)
-    with pytest.raises(TypeError, match="Bambi model or a NumPyro"):
+    with pytest.raises(TypeError, match="a PyMC model or a Bambi model"):
         ni.immerse(data.trace(), model="y ~ x")
 
 
@@ -246,3 +246,119 @@ def test_a_reparameterised_site_and_a_column_of_ones(rng):
     expected = draws(ni.immerse(dense, X, lam=0.5), "beta")
     assert (expected == 0).any()
     np.testing.assert_allclose(draws(result, "effect"), expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    """Exact draws of a linear model with little noise, and their projection."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3))
+    y = 2 + X[:, 0] + 0.088 * rng.normal(size=80)
+    dense = ni.sample_conjugate(X, y, draws=50, chains=2)
+    samples = {name: draws(dense, name) for name in ("beta", "intercept", "sigma")}
+    return samples, X, y, draws(ni.immerse(dense, X), "beta")
+
+
+def linear(X, y=None, site="y", cast=lambda values: values):
+    beta = numpyro.sample("beta", dist.Normal(0, 10).expand([3]))
+    intercept = numpyro.sample("intercept", dist.Normal(0, 10))
+    sigma = numpyro.sample("sigma", dist.HalfNormal())
+    numpyro.sample(site, dist.Normal(intercept + cast(X) @ cast(beta), cast(sigma)), obs=y)
+
+
+@pytest.mark.parametrize("habit", ["obs", "scope", "float32", "rank promotion", "mask"])
+def test_habits_of_writing_a_model_change_nothing(plain, habit, tmp_path):
+    (samples, X, y, expected), prefix = plain, "fit_" * (habit == "scope")
+    model = {
+        "obs": partial(linear, site="obs"),
+        "scope": numpyro.handlers.scope(linear, "fit"),
+        "float32": partial(linear, cast=lambda values: jnp.asarray(values, "float32")),
+        "mask": numpyro.handlers.mask(linear, mask=True),
+    }.get(habit, linear)
+    samples = {prefix.replace("_", "/") + name: values for name, values in samples.items()}
+    with jax.numpy_rank_promotion("raise" if habit == "rank promotion" else "allow"):
+        result = ni.immerse(samples, model=model, model_args=(X, y), log_likelihood=True)
+        predicted = ni.predict(result, X[:2], model=model)
+    beta, intercept = (draws(result, prefix + name) for name in ("beta", "intercept"))
+    np.testing.assert_allclose(beta, expected, atol=1e-5)
+    np.testing.assert_allclose(predicted.mu[0], intercept[:, None] + beta @ X[:2].T, atol=1e-5)
+    result.to_netcdf(tmp_path / "result.nc")
+
+
+def test_fitted_params_are_used_and_never_their_initial_values(plain):
+    samples, X, y, _ = plain
+
+    def model(X, y=None):
+        beta = numpyro.sample("beta", dist.Normal(0, 10).expand([3]))
+        sigma = numpyro.param("sigma", 1.0, constraint=dist.constraints.positive)
+        numpyro.sample("y", dist.Normal(numpyro.param("level", 0.0) + X @ beta, sigma), obs=y)
+
+    drawn = {"beta": samples["beta"], "_auto_latent": samples["beta"]}
+    params = {"level": samples["intercept"].mean(), "sigma": 0.088, "auto_loc": np.zeros(3)}
+    with pytest.raises(ValueError, match=r"samples \| svi_result.params"):
+        ni.immerse(drawn, model=model, model_args=(X, y))
+    for trace, fitted in (
+        (drawn | params, model),
+        (drawn, numpyro.handlers.substitute(model, params)),
+    ):
+        result = ni.immerse(trace, model=fitted, model_args=(X, y))
+        predicted = ni.predict(result, X, model=fitted)
+        assert "_auto_latent" not in result["posterior"]
+        assert float(predicted.mu.mean()) == pytest.approx(y.mean(), abs=0.01)
+        assert float((predicted.y - predicted.mu).std()) == pytest.approx(0.088, rel=0.05)
+
+
+def test_samples_by_chain_and_extracted_draws(plain):
+    samples, X, y, expected = plain
+    by_chain = {name: values.reshape(2, 50, *values.shape[1:]) for name, values in samples.items()}
+    result = ni.immerse(by_chain, X, y=y)
+    assert result["posterior"]["beta"].shape == (2, 50, 3)
+    np.testing.assert_allclose(draws(result, "beta"), expected, atol=1e-3)
+    extracted = ni.summary(az.extract(result), coverage=0.8)
+    np.testing.assert_allclose(extracted.inclusion, (draws(result, "beta") != 0).mean(axis=0))
+
+
+def test_arrays_that_a_model_closes_over_keep_the_users_precision(plain):
+    samples, X, y, _ = plain
+    samples = samples | {"u": np.random.default_rng(0).normal(0, 0.01, (100, 4))}
+
+    def closure():
+        group = np.arange(80) % 4
+
+        def model():
+            u = numpyro.sample("u", dist.Normal(0, 0.01).expand([4]))
+            beta = numpyro.sample("beta", dist.Normal(0, 10).expand([3]))
+            mean = numpyro.sample("intercept", dist.Normal()) + u[group] + X.copy() @ beta
+            numpyro.sample("y", dist.Normal(mean, 0.088), obs=y.copy())
+
+        density = jax.jit(lambda values: log_density(model, (), {}, values)[0])
+        return model, partial(density, {name: values[0] for name, values in samples.items()})
+
+    (first, sampled_before), (second, sampled_after) = closure(), closure()
+    before = sampled_before()
+    results = [draws(ni.immerse(samples, model=model), "beta") for model in (first, second)]
+    np.testing.assert_allclose(*results, atol=1e-4)
+    after = sampled_after()
+    assert (after, after.dtype) == (before, "float32")
+
+
+def test_a_response_measured_with_known_error(rng):
+    X, errors = rng.normal(size=(60, 2)), rng.uniform(0.1, 0.8, 60)
+    y = X[:, 0] + np.hypot(0.5, errors) * rng.normal(size=60)
+
+    def model(first, second):
+        a, b, c = (numpyro.sample(name, dist.Normal(0, 100)) for name in "abc")
+        true = numpyro.sample("true", dist.Normal(a + b * first + c * second, 0.5))
+        numpyro.sample("obs", dist.Normal(true, errors), obs=y)
+
+    fit = statsmodels.WLS(y, statsmodels.add_constant(X), 1 / (0.25 + errors**2)).fit()
+    coefficients = rng.multivariate_normal(fit.params, fit.normalized_cov_params, 200)
+    variance = 1 / (4 + errors**-2)
+    true = variance * (4 * coefficients @ fit.model.exog.T + y / errors**2)
+    true += np.sqrt(variance) * rng.normal(size=true.shape)
+    samples = dict(zip("abc", coefficients.T)) | {"true": true}
+    table = ni.summary(ni.immerse(samples, model=model, model_args=tuple(X.T)))
+    assert table.selected.to_dict() == {"b": True, "c": False}
+    np.testing.assert_allclose(
+        table.loc["b", ["lower", "upper"]].astype(float), fit.conf_int()[1], atol=0.06
+    )

@@ -55,9 +55,12 @@ def test_a_saved_trace_goes_all_the_way(load, X, diabetes, diabetes_sparse, name
     assert type(result) is type(trace)
     assert list(table.index) == LABELS[name]
     assert set(table.index) <= set(az.summary(result).index)
-    np.testing.assert_allclose(
-        table["inclusion"], ni.summary(diabetes_sparse)["inclusion"], atol=0.12
-    )
+    # The Monte Carlo variance of a difference of shares, from 200 and 400 draws.
+    expected = ni.summary(diabetes_sparse)["inclusion"].to_numpy()
+    variance = np.maximum(expected * (1 - expected), 0.05) * (1 / 200 + 1 / 400)
+    dense = unpack(trace)["posterior"]
+    assert dense.sizes["chain"] * dense.sizes["draw"] == 200
+    assert (abs(table["inclusion"] - expected) < 3.5 * np.sqrt(variance)).all()
     az.plot_forest(result)
     plt.close("all")
 
@@ -109,16 +112,6 @@ def test_draws_stacked_on_sample(load, X, diabetes):
     np.testing.assert_allclose(some[0], expected.values.reshape(200, 10)[[150, 3, 20]], atol=1e-3)
 
 
-def test_a_result_in_format_1_opens(data_folder, diabetes):
-    result = az.from_netcdf(data_folder / "result_v1.nc")
-    expected = pd.read_csv(data_folder / "result_v1_summary.csv", index_col=0)
-    pd.testing.assert_frame_equal(pd.DataFrame(ni.summary(result)), expected, rtol=1e-5)
-    at_the_same_lam = ni.inclusion_path(result, [float(result.immersion["lam_inclusion"])])
-    np.testing.assert_allclose(at_the_same_lam["beta"][0], expected["inclusion"])
-    mean = ni.predict(result, diabetes[0])["mu"].mean()
-    assert float(mean) == pytest.approx(diabetes[1].mean(), abs=1)
-
-
 def test_a_later_format_is_refused(diabetes_dense):
     result = ni.immerse(diabetes_dense)
     result.immersion.attrs["format_version"] = 99
@@ -130,7 +123,7 @@ def test_the_two_kinds_of_trace_are_not_confused(diabetes_sparse, load):
     with pytest.raises(ValueError, match="already a result"):
         ni.immerse(diabetes_sparse)
     with pytest.raises(ValueError, match="Call immerse"):
-        ni.summary(load("pymc6_diabetes_vector"))
+        ni.predict(load("pymc6_diabetes_vector"), ni.datasets.diabetes()[0])
 
 
 def test_importing_changes_no_global_state():

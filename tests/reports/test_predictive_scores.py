@@ -6,15 +6,26 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars
 import pytest
-from fits import Simulated, log_density, trace_of
-from scipy import special, stats
+from fits import Simulated, laplace, log_density, trace_of
+from scipy import sparse, special, stats
 
 import numpyro_immersion as ni
 
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 # Draws in each chain, for the Monte Carlo error of the most outlying row.
 MANY = 5000
+# For each family: its dispersion's name and true value, and the law of y.
+DISPERSED = {
+    "gaussian": ("sigma", 0.4, stats.norm),
+    "lognormal": ("sigma", 0.4, lambda eta, v: stats.lognorm(v, scale=np.exp(eta))),
+    "student_t": ("sigma", 0.4, lambda eta, v: stats.t(8, eta, v)),
+    "gamma": ("alpha", 6, lambda eta, v: stats.gamma(v, scale=np.exp(eta) / v)),
+    "negative_binomial": ("alpha", 8, lambda eta, v: stats.nbinom(v, v / (v + np.exp(eta)))),
+    "weibull": ("alpha", 3, lambda eta, v: stats.weibull_min(v, scale=np.exp(eta))),
+    "beta": ("kappa", 25, lambda e, v: stats.beta(v * special.expit(e), v * special.expit(-e))),
+}
 
 
 def pointwise(score):
@@ -157,3 +168,60 @@ def test_kfold_predicts_a_rare_level_as_the_most_common(diabetes):
     )
     scores = [s.elpd_i if hasattr(s, "elpd_i") else s.loo_i for s in (rare, common)]
     assert scores[0][0] == scores[1][0]
+
+
+def test_loo_with_a_row_of_weight_zero(problem):
+    X, y, _ = problem
+    weights = np.r_[0.0, np.ones(99)]
+    dense = ni.sample_conjugate(X, y, weights=weights, draws=MANY, chains=1, log_likelihood=True)
+    score = pointwise(ni.loo(ni.immerse(dense, X, lam=0), dense))
+    assert score[0] == pytest.approx(0, abs=1e-9)
+    np.testing.assert_allclose(score[1:], exact_scores(X[1:], y[1:], np.arange(99)), atol=0.1)
+
+
+def test_kfold_takes_a_sparse_matrix(problem):
+    X, y, _ = problem
+    scores = [ni.kfold(analysis(0.1, 20), given, y, folds=2) for given in (X, sparse.csr_array(X))]
+    np.testing.assert_allclose(*map(pointwise, scores), atol=1e-5)
+
+
+def test_new_rows_need_only_the_columns_in_use_and_come_in_any_table(diabetes, diabetes_dense):
+    X, used = diabetes[0], ["ltg", "bmi"]
+    result = ni.immerse(diabetes_dense, X, terms=used)
+    posterior, new = result["posterior"], X.loc[:2, used]
+    expected = (
+        posterior["intercept"].values[..., None] + posterior["beta"].values @ X[:3].to_numpy().T
+    )
+    for table in new, new.to_dict("list"), polars.DataFrame(new.to_dict("list")).lazy():
+        np.testing.assert_allclose(ni.predict(result, table).mu, expected)
+    np.testing.assert_allclose(ni.predict(result, new.iloc[0].to_dict()).mu, expected[..., :1])
+    with pytest.raises(ValueError, match="'bmi'"):
+        ni.predict(result, new[["ltg"]])
+
+
+@pytest.mark.parametrize("family", DISPERSED)
+def test_prediction_intervals_of_a_submodel_take_up_what_it_drops(family):
+    rng, covered = np.random.default_rng(0), []
+    parameter, value, law = DISPERSED[family]
+    level = 0 if family == "beta" else 3
+    for _ in range(4):
+        X = rng.normal(size=(1500, 4))
+        y = law(level + X @ np.full(4, 0.4), value).rvs(random_state=rng)
+
+        def log_posterior(v, X=X[:500], y=y[:500]):
+            return log_density(law(level + v[0] + X @ v[1:5], np.exp(v[5])), y).sum()
+
+        with np.errstate(all="ignore"):
+            v = laplace(log_posterior, 6, rng, 400)
+        samples = {"intercept": level + v[:, 0], "beta": v[:, 1:5], parameter: np.exp(v[:, 5])}
+        described = {
+            "family": family,
+            "family_parameters": {"nu": 8} if family == "student_t" else None,
+        }
+        result = ni.immerse(trace_of(samples, y[:500]), X[:500], terms=[0, 1], **described)
+        drawn = np.concatenate(ni.predict(result, X[500:]).y.values)
+        # Ties among counts are broken at random.
+        ranks = (drawn < y[500:]).sum(0) + rng.random(1000) * ((drawn == y[500:]).sum(0) + 1)
+        covered.append(np.mean(abs(ranks / 401 - 0.5) < 0.475))
+    print(family, np.mean(covered))
+    assert 0.93 <= np.mean(covered) <= 0.97
