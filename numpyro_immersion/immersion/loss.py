@@ -106,7 +106,7 @@ class Loss:
 
     @cached_property
     def _proposal(self) -> np.ndarray | None:
-        """In a wide design, the pruned lasso also searches from the support that fits y best."""
+        """In a wide design, the pruned lasso searches from the support that fits y best."""
         scaling = self.coordinates.scaling
         is_searched = scaling.wide and isinstance(self.settings.penalty, PrunedLasso)
         if not (is_searched and scaling.response_variance) or self.coordinates.regression.pooled:

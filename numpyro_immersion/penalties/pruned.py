@@ -9,12 +9,14 @@ from scipy import special
 
 from ..solver import Array, Geometry, Problem, Solution, solve_exactly
 from ..solver.exact import local_problem
-from ..solver.supports import candidates, objective, prune, refit, search, support_cost
+from ..solver.supports import candidates, nonzero, prune, refit, search, support_cost
+from ..threads import CORES, batches, map_on_cores
 from .base import Map
 from .convex import Lasso
 
 # The lasso only proposes supports, so it need not be solved tightly.
 PROPOSAL_TOLERANCE = 1e-3
+SEARCH_ENTRIES = 2**19
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,10 @@ class PrunedLasso(Map):
     short, the weakest is dropped and the rest are refitted. With more predictors than rows, a
     stepwise search proposes them.
 
-    In `immerse`, lam / 2 is t standard errors, where t^2 = 2 log(p) by default, and the lasso lets
-    in what exceeds t - 1. A term of k columns is kept in half the draws when its chi-square
-    statistic has the tail area of t^2 on one degree of freedom. `project` knows no standard error,
-    and uses t / 2 and k t^2.
+    In `immerse`, lam / 2 is t standard errors, where t^2 = 2 log(p) by default. The proposal lets
+    in what exceeds 1.5 t - 2, which is kept between t / 2 and t. A term of k columns is kept in
+    half the draws when its chi-square statistic has the tail area of t^2 on one degree of freedom.
+    `project` knows no standard error, and uses t / 2 and k t^2.
     """
 
     jumps: ClassVar[bool] = True
@@ -39,7 +41,7 @@ class PrunedLasso(Map):
         geometry, (costs, least) = problem.geometry, _costs(problem)
         pull, kept = geometry.times(problem.theta), np.broadcast_to(costs == 0, problem.theta.shape)
         if geometry.factored:
-            u = _search_wide(problem, pull, kept, costs, least)
+            u = _search_wide(problem, pull, costs, least)
             iterations = np.zeros(len(pull), "int32")
         else:
             support, _, iterations = _propose(replace(problem, exact=None), least)
@@ -80,7 +82,7 @@ def _costs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     costs, share = threshold**2 * sizes, 0.5
     if noise:
         t = threshold / noise
-        share = 1 - 1 / t.clip(min=2)
+        share = 1.5 - 2 / t.clip(2, 4)
         if problem.geometry.groups is not None:
             # Past t = 30 the tail area underflows, and the degrees of freedom hardly matter.
             near = t.clip(max=30)
@@ -104,23 +106,25 @@ def _propose(problem: Problem, least: np.ndarray) -> Solution:
 
 
 def _search_wide(
-    problem: Problem, pull: np.ndarray, kept: np.ndarray, costs: np.ndarray, least: np.ndarray
+    problem: Problem, pull: np.ndarray, costs: np.ndarray, least: np.ndarray
 ) -> np.ndarray:
-    """The better of the stepwise searches from no terms and from the proposal."""
-    geometry = problem.geometry
-    u = search(geometry, pull, kept, costs, least)
-    if problem.proposal is not None and problem.proposal.any():
-        proposed = (geometry.magnitude(problem.proposal * 1.0) > 0) & np.isfinite(costs)
-        other = search(geometry, pull, kept | proposed, costs, least)
-        better = objective(geometry, pull, other, costs) < objective(geometry, pull, u, costs)
-        u[better] = other[better]
+    geometry, u = problem.geometry, np.empty(pull.shape)
+    start = costs == 0
+    if problem.proposal is not None:
+        start = start | ((geometry.magnitude(problem.proposal * 1.0) > 0) & np.isfinite(costs))
+
+    def run(rows: slice) -> None:
+        own, *limits = (a if len(a) == 1 else a[rows] for a in (start, costs, least))
+        u[rows] = search(geometry, pull[rows], np.broadcast_to(own, pull[rows].shape), *limits)
+
+    map_on_cores(run, batches(len(u), min(-(-len(u) // CORES), SEARCH_ENTRIES // geometry.size)))
     return u
 
 
 def _certify(problem: Problem, pull: np.ndarray, u: np.ndarray) -> Solution:
     """The residual is the gradient on the support, as a share of the threshold."""
     geometry = problem.geometry
-    row, column = np.nonzero(u)
+    row, column = nonzero(u)
     gradient = geometry.times_sparse(u)[row, column] - pull[row, column]
     unit = np.broadcast_to(problem.lam / 2, len(u))[row] * np.sqrt(geometry.diagonal[column])
     # No residual can fall below the rounding error of the gradient.

@@ -62,7 +62,7 @@ class Problem:
     factors: Array = 1.0
     pilot: Array = None
     start: Array = None
-    proposal: Array = None  # a support from which a stepwise search also starts
+    proposal: Array = None  # a support from which a stepwise search starts
     tolerance: float = TOLERANCE
     max_iter: int = MAX_ITER
     exact: ExactLoss | None = None

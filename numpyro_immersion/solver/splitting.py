@@ -131,8 +131,8 @@ def iterate(
     bound = jnp.where(jnp.isinf(progress.residual)[:, None], batch.parameters[0], jnp.inf)
     guess = u - step * (slope if isinstance(rule, ProximalRule) else slope.clip(-bound, bound))
     z = jnp.where(resumed, progress.point, guess)
-    short = rule.concavity or len(step) <= 32
-    first = jnp.asarray(LONGEST_RUN // 2 if short else LONGEST_RUN, step.dtype)
+    short = bool(rule.concavity) or len(step) <= 32
+    first = jnp.where(short | (tolerance > 1e-4), LONGEST_RUN // 2, LONGEST_RUN).astype(step.dtype)
     z, u, _, residual, iterations, _ = lax.while_loop(
         lambda state: unfinished(state[3], state[4]).sum() > stragglers,
         run,

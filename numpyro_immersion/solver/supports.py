@@ -8,15 +8,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..threads import batches, map_on_cores
+from ..threads import CORES, map_on_cores
 from .geometry import Geometry
 
 # Keeps the system solvable when the support's columns are linearly dependent. Of such columns,
 # the one with the least coefficient is then the cheapest to drop.
 DAMPING, FAINT = 1e-13, 1e-7
-BLOCK_ENTRIES = 2**18
+BLOCK_ENTRIES = 2**17
 # The terms that one round of a forward search tries together.
 ADMITTED = 6
+
+
+def nonzero(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.nonzero`, which is several times slower on a matrix."""
+    return np.divmod(np.flatnonzero(rows if rows.dtype == bool else rows != 0), rows.shape[1])
 
 
 def refit(
@@ -61,7 +66,7 @@ def objective(geometry: Geometry, pull: np.ndarray, u: np.ndarray, costs: np.nda
 
 
 def support_cost(geometry: Geometry, u: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    row, column = np.nonzero(u)
+    row, column = nonzero(u)
     paid = np.broadcast_to(costs, u.shape)[row, column] / geometry.group_sizes[column]
     return np.bincount(row, paid, len(u))
 
@@ -75,7 +80,7 @@ def candidates(
     saving /= geometry.diagonal
     saving = geometry.group_sum(saving)
     saving /= np.maximum(least, 1e-300)
-    row, column = np.nonzero(saving > 1)
+    row, column = nonzero(saving > 1)
     value, first = saving[row, column], np.unique(geometry.membership, return_index=True)[1]
     leads = (first[geometry.membership[column]] == column) & (u[row, column] == 0)
     row, column, value = row[leads], column[leads], value[leads]
@@ -111,10 +116,16 @@ def _on_supports(
 ) -> np.ndarray:
     """Apply `fit` to stacks of the draws' own systems, padded to one size."""
     sizes, result = np.count_nonzero(support, axis=1), np.zeros(support.shape)
-    columns, firsts = np.nonzero(support)[1], np.cumsum(sizes) - sizes
+    columns, firsts = nonzero(support)[1], np.cumsum(sizes) - sizes
     order = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
-    widest = int(sizes.max(initial=1))
-    depth = max(widest, len(geometry.matrix) // 4 if geometry.factored else 0)
+    least_depth = len(geometry.matrix) // 4 if geometry.factored else 0
+    # Blocks of about equal memory, and at least one for each core.
+    entries = np.cumsum(sizes[order] * sizes[order].clip(min=least_depth))
+    total = int(entries.max(initial=0))
+    blocks = CORES * -(-total // (CORES * BLOCK_ENTRIES)) if total > BLOCK_ENTRIES // 4 else 1
+    edges = np.unique(
+        np.r_[np.searchsorted(entries, np.arange(blocks) * total / blocks), len(order)]
+    )
 
     def solve(part: slice) -> None:
         rows = order[part]
@@ -129,30 +140,45 @@ def _on_supports(
         np.einsum("bii->bi", gram)[:] += DAMPING * geometry.diagonal[index] + ~used + 1e-300
         result[rows[:, None], index] = fit(rows, index, gram, pull[rows[:, None], index] * used)
 
-    map_on_cores(solve, batches(len(order), BLOCK_ENTRIES // (widest * depth)))
+    map_on_cores(solve, list(map(slice, edges, edges[1:])))
     return result + 0.0
 
 
 def _drop_columns(inverse: np.ndarray, u: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Each drop is a step of a pivoted Cholesky factorisation of the inverse."""
-    count, size = u.shape
-    rows, variance = np.arange(count), inverse.diagonal(0, 1, 2).copy()
-    factor, gone = np.empty((count, size, size)), np.zeros(u.shape, bool)
-    for step in range(size):
-        worth = variance * costs
-        ratio = np.divide(u * u, worth, out=np.full(u.shape, np.inf), where=(worth > 0) & ~gone)
+    result, draws, rows = np.empty(u.shape), np.arange(len(u)), np.arange(len(u))
+    variance, factor = inverse.diagonal(0, 1, 2).copy(), np.empty((u.shape[1], *u.shape))
+    # A term's saving over its cost is u^2 / variance / cost; infinity keeps it from being dropped.
+    barrier, costs = np.where(costs > 0, 0, np.inf), np.where(costs > 0, costs, 1)
+    gone = np.zeros(u.shape, bool)
+    for step in range(u.shape[1] + 1):
+        ratio = u * u
+        ratio /= variance * costs
+        ratio += barrier
         cheapest = ratio.argmin(axis=1)
         drops = ratio[rows, cheapest] < 1
-        if not drops.any():
-            break
-        column = inverse[rows, cheapest]
-        column -= (factor[rows, None, :step, cheapest] @ factor[:, :step])[:, 0]
-        scale = drops / np.sqrt(np.where(drops, variance[rows, cheapest], 1))
-        factor[:, step] = column = column * scale[:, None]
-        u = u - column * (u[rows, cheapest] * scale)[:, None]
+        if 2 * np.count_nonzero(drops) <= len(rows):
+            result[draws] = np.where(gone, 0.0, u)
+            if not drops.any():
+                break
+            draws, u, variance, costs, barrier, gone, cheapest = (
+                array[drops] for array in (draws, u, variance, costs, barrier, gone, cheapest)
+            )
+            rows, earlier = rows[: len(draws)], factor[:step, drops]
+            factor, drops = factor[:, : len(draws)], drops[drops]
+            factor[:step] = earlier
+        at = rows, cheapest
+        column = inverse[draws, cheapest]
+        column -= np.einsum("sb,sbk->bk", factor[:step, rows, cheapest], factor[:step])
+        scale = drops / np.sqrt(variance[at])
+        column = np.multiply(column, scale[:, None], out=factor[step])
+        u = u - column * (u[at] * scale)[:, None]
         variance -= column * column
-        gone[rows, cheapest] |= drops
-    return np.where(gone, 0.0, u)
+        leaving = rows[drops], cheapest[drops]
+        gone[leaving], barrier[leaving], variance[leaving] = True, np.inf, 1
+        # Where columns are nearly copies, rounding could take a variance to zero.
+        np.maximum(variance, 1e-100, out=variance)
+    return result
 
 
 def _drop_groups(
