@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/plots.md.
+"""Draw the pictures of docs/reports.md and docs/submodels.md.
 
 python examples/gallery.py [folder]
 """
@@ -23,6 +23,7 @@ def pictures():
     yield "inclusion", ni.plot_inclusion(result)
     yield "models", ni.plot_models(result)
     yield "path", ni.plot_path(result)
+    yield "submodels", ni.plot_submodels(ni.submodels(dense, X))
     yield "tuning", ni.plot_tuning(ni.immerse(dense, X, lam="cv"))
 
 

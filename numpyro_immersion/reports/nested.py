@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..families import Law
+from ..families.derivatives import information
 from ..immersion.evidence import gather_evidence
 from ..immersion.forward import Searches
 from ..immersion.loss import values
@@ -25,6 +26,7 @@ from ..traces.layout import by_draw, spread_draws
 # With more rows than this, several share a search, which then leaves them all out.
 MOST_SEARCHES, MOST_EXACT_SEARCHES = 1000, 200
 USUAL_SIZE = 20
+HIGHEST_LEVERAGE = 0.95
 SEARCH_ENTRIES, SCORE_ENTRIES = 2**23, 2**16
 
 
@@ -137,6 +139,26 @@ class Nested:
         design = np.hstack([self.coordinates.scaling.columns_inward(X), free])
         return design.reshape(rows.columns, rows.n, -1)
 
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        """Each row's information on its linear predictor, (rows, columns, columns)."""
+        law = self.law
+        given = {
+            role: np.atleast_2d(a).mean(axis=0, keepdims=True) for role, a in law.given.items()
+        }
+        if law.family.quadratic:
+            # For Student's t this is near enough, and it needs nothing compiled.
+            found = np.broadcast_to(given["sigma"] ** -2.0, (1, 1, self.rows.n))
+        else:
+            found = information(law.family, law.y, law.eta.mean(1, keepdims=True), given)[:, :, 0]
+        return np.moveaxis(found * self.rows.counts, -1, 0)
+
+    @cached_property
+    def _unit_variance(self) -> float:
+        """That of a step of length 1 in the loss's geometry."""
+        is_least_squares = self.coordinates.rows is self.rows and not self.loss.is_exact
+        return 1 / self._precision.sum() if is_least_squares else self.loss.noise**2
+
     def score(
         self, path: Path, tested: np.ndarray, weights: np.ndarray | None, validate: bool
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -173,6 +195,7 @@ class Nested:
         """A submodel's linear predictor is the dense one, plus a shift, plus slopes on the draw."""
         search, size, design = Searches(self.loss, targets), self.size, self._design(tested)
         x = design[..., :size] + design[..., size:] @ self._follow.T
+        # The slopes are those of the projected draw less those of the dense one.
         slopes, seen = -x, 0
         deviations = (self.dense - self.loss.mean)[:, :size]
         away = (targets - self.loss.mean)[owner, :size]
@@ -181,17 +204,38 @@ class Nested:
             for run in batches(len(tested), SCORE_ENTRIES // len(self.draws))
         ]
         scores, orders = [], np.empty((len(tested), len(path.terms)), int)
+        # Of each row's linear predictor in the submodel: at first, what is left given the terms.
+        rest = self.law.eta[..., tested] - deviations @ x.mT
+        rest -= rest.mean(axis=1, keepdims=True)
+        covariance = np.einsum("ksn,lsn->nkl", rest, rest) / len(self.draws)
         for step, factor in enumerate(path.widening):
             if step:
                 orders[:, step - 1] = search.step(None if validate else path.terms[step - 1])[owner]
             for k in range(seen, search.rank):
                 along = np.einsum("knp,np->kn", x, search.basis[owner, k])
                 slopes += along[..., None] * search.images[owner, k]
+                covariance += self._unit_variance * np.einsum("kn,ln->nkl", along, along)
             seen = search.rank
             shift = np.einsum("knq,nq->kn", design, (search.points - targets)[owner])
             shift -= np.einsum("knp,np->kn", slopes, away)
-            scores.append(_log_densities(runs, deviations, slopes, shift, factor))
+            change = slopes, shift
+            if validate:
+                change = _without_own_row(covariance @ self._precision[tested], slopes, shift)
+            scores.append(_log_densities(runs, deviations, *change, factor))
         return np.array(scores), orders
+
+
+def _without_own_row(
+    leverage: np.ndarray, slopes: np.ndarray, shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The change in a row's linear predictor, had the projection not been fitted to that row.
+
+    Otherwise the effect of a small group would learn the dropped terms' value in that very row.
+    """
+    total = leverage.trace(axis1=1, axis2=2)[:, None, None]
+    leverage = leverage / np.maximum(total / HIGHEST_LEVERAGE, 1)
+    growth = np.linalg.inv(np.eye(len(shift)) - leverage)
+    return np.einsum("nkl,lnp->knp", growth, slopes), np.einsum("nkl,ln->kn", growth, shift)
 
 
 class _Run(NamedTuple):

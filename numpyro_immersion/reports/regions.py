@@ -188,6 +188,7 @@ def credible_region(
             "a rectangle. Use norm='rectangle', or the default calibration."
         )
     labelled = [entries[k] for k in chosen]
+    _require_bounded(~reader.unidentified(names)[chosen], labelled)
     draws, ends = _flat(reader.draws(names), chosen), None
     if calibration in BOX_ONLY or norm == "rectangle":
         norm, level = "rectangle", coverage ** (1 / len(chosen))

@@ -30,6 +30,8 @@ Refit = Callable[[np.ndarray], Trace]
 MOST_REFITS = 10
 # Few rows are cheap to score, and their importance weights need the most draws.
 USUAL_ENTRIES, USUAL_DRAWS = 2**19, (1000, 4000)
+# Weights that all stay under this multiple of their mean need no smoothing, which is slow.
+TAME = 4
 REMEDY = "Pass refit= to score them, with folds= for K-fold cross-validation."
 
 
@@ -195,7 +197,9 @@ def _score_by_weights(scores: _Scores, fit: Nested, path: Path, validate: bool) 
     If most are not, as with more predictors than rows, the others pass only by chance.
     """
     log_likelihood = fit.law.log_likelihood()
-    log_weights, pareto_k = smoothed_weights(log_likelihood)
+    log_weights, pareto_k = -log_likelihood, np.zeros(fit.rows.n)
+    rough = ~(softmax(log_weights, axis=0).max(axis=0) <= TAME / len(fit.draws))
+    log_weights[:, rough], pareto_k[rough] = smoothed_weights(log_likelihood[:, rough])
     tested = np.flatnonzero(pareto_k <= largest_good_k(len(fit.draws)))
     if len(tested) < len(pareto_k) / 2:
         return

@@ -97,8 +97,8 @@ def _cell(column: object, value: object, length: float) -> str:
         return f"{value:.2f}" if column != "coverage" else f"{value:.3f}"
     if column in ("r_hat", "ess_bulk"):
         return f"{value:.2f}" if column == "r_hat" else f"{value:.0f}"
-    if column == "p_value" and value < 1e-3:
-        return f"{value:.0e}" if value else "<1e-300"
+    if column == "p_value":
+        return f"{value:#.2g}" if value else "<1e-300"
     if column in ("elpd", "elpd_diff", "se_diff"):
         return f"{value:z.1f}"
     return rounded(float(value), length if column in IN_UNITS else np.nan)
