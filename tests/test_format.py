@@ -115,10 +115,10 @@ def test_format_1_gives_the_released_predictions(name):
     ],
 )
 def test_format_1_follows_its_labels(name, order):
-    whole, table = ni.summary(old(name)), ni.summary(old(name).isel(order))
+    whole, table = ni.summary(old(name)), ni.summary(old(name).isel(**order))
     assert_same_table(table, whole.loc[table.index])
     if name == "factors":
-        first, second = (ni.predict(t, DATA)["mu"] for t in (old(name), old(name).isel(order)))
+        first, second = (ni.predict(t, DATA)["mu"] for t in (old(name), old(name).isel(**order)))
         xr.testing.assert_allclose(first, second)
 
 

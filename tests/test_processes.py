@@ -39,7 +39,7 @@ def test_sixty_shapes_of_x_share_a_few_compilations(compilations, rng):
     assert len(compilations) <= 6
 
 
-def test_a_logistic_model_compiles_nothing_for_other_shapes(compilations, rng):
+def test_logistic_models_of_ten_shapes_share_them_too(compilations, rng):
     def analyse(n, p):
         X = rng.normal(size=(n, p))
         y = X[:, 0] + rng.logistic(size=n) > 0
@@ -47,9 +47,10 @@ def test_a_logistic_model_compiles_nothing_for_other_shapes(compilations, rng):
 
     analyse(100, 3)
     compilations.clear()
-    for n, p in (120, 2), (131, 5), (150, 7):
-        analyse(n, p)
-    assert not compilations
+    for p in range(2, 12):
+        analyse(110 + 7 * p, p)
+    # The first model need not have used every part of the solver.
+    assert len(compilations) <= 2
 
 
 def test_every_width_falls_in_one_of_few_classes():

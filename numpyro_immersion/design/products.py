@@ -131,17 +131,17 @@ def _sparse_products(
     product. The others are no larger when dense, and are centred before it.
     """
     X: Any = table.values if isinstance(index, range) else table.values[index]
-    (n, p), w = X.shape, np.ones(len(index)) if weights is None else _take(weights, index)
+    n, p = X.shape
+    w = np.ones(n) if weights is None else _take(weights, index)
     filled = np.r_[w @ (X != 0) > w.sum() / 2, True]
-    dense, thin = (
-        np.column_stack([X[:, filled[:-1]].toarray(), _take(y, index)]),
-        X[:, ~filled[:-1]],
-    )
+    dense = np.column_stack([X[:, filled[:-1]].toarray(), _take(y, index)])
+    thin = X[:, ~filled[:-1]]
     mean, matrix = np.empty(p + 1), np.empty((p + 1, p + 1))
     mean[filled], mean[~filled] = _centre(dense, w), w @ thin / w.sum()
     root = np.sqrt(w)
     dense *= root[:, None]
-    thin, excess = sparse.diags_array(root) @ thin, mean[~filled] * np.sqrt(w.sum())
+    thin = sparse.diags_array(root) @ thin
+    excess = mean[~filled] * np.sqrt(w.sum())
     mixed = thin.T @ dense - np.outer(mean[~filled], root @ dense)
     matrix[np.ix_(filled, filled)] = dense.T @ dense
     matrix[np.ix_(~filled, ~filled)] = (thin.T @ thin).toarray() - np.outer(excess, excess)

@@ -47,6 +47,14 @@ def sufficient_stats(
     -------
     SufficientStats
         Takes the place of X and y in `sample_conjugate` and `immerse`.
+
+    Examples
+    --------
+    >>> X, y = ni.datasets.diabetes()
+    >>> stats = ni.sufficient_stats([(X[:200], y[:200]), (X[200:], y[200:])])
+    >>> stats.n
+    442
+    >>> table = ni.summary(ni.immerse(ni.sample_conjugate(stats, draws=100)))
     """
     if isinstance(X, SufficientStats):
         if y is not None or weights is not None or folds is not None:

@@ -105,7 +105,8 @@ def tally_chunks(chunks: Iterable[Any], folds: Folds | None) -> Tally:
 
 def slices(X: Any, y: TableLike, weights: TableLike) -> Iterator[tuple]:
     """An array in chunks, so that one on disk is never loaded whole."""
-    (n, p), vectors = X.shape, {"y": y} | ({} if weights is None else {"weights": weights})
+    n, p = X.shape
+    vectors = {"y": y} | ({} if weights is None else {"weights": weights})
     check_predictors(p, n)
     length = max(CHUNK_ENTRIES // max(p, 1), 4 * p)
     if n <= length:

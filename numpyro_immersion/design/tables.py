@@ -185,7 +185,8 @@ def require_finite(values: np.ndarray, name: str, columns: list[str] | None = No
 
 
 def _matrix(X: TableLike) -> np.ndarray:
-    if len(shape := getattr(X, "shape", ())) == 2:
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) == 2:
         check_predictors(shape[1], shape[0])
         if sparse.issparse(X):
             check_densified(*shape)

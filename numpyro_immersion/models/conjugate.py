@@ -73,6 +73,10 @@ def conjugate_model(
         prior of Pal & Ghosal.
     b1, b2
         The shape and rate of the gamma prior on 1 / sigma^2.
+
+    References
+    ----------
+    Pal and Ghosal (2024), arXiv 2406.13938.
     """
     check_prior(prior_precision, b1, b2)
     X, y = model_data(X, y)

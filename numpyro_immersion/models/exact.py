@@ -171,8 +171,10 @@ def _sandwich(
             f"Least squares leaves no residuals with {scaling.geometry.size} predictors and "
             f"{scaling.n} rows, so the noise of each row cannot be estimated. Leave robust out."
         )
-    (n, p), width = table.values.shape, int(scaling.options.centre)
-    precision, none = np.ones(n) if weights is None else weights, np.empty((1, 0))
+    n, p = table.values.shape
+    width = int(scaling.options.centre)
+    precision = np.ones(n) if weights is None else weights
+    none = np.empty((1, 0))
     sigma = Parameter("log", none, none, -np.log(precision.clip(min=1e-300)) / 2)
     rows = Rows(table.values, np.ones((n, width)), n, y)
     regression = Regression(
@@ -199,18 +201,19 @@ def _draw(
     b2: float,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The draws, and their exact means."""
-    stats, column = scaling.stats, None if prior_precision else scaling.intercept_column()
+    stats = scaling.stats
+    column = None if prior_precision else scaling.intercept_column()
     if prior_precision:
         normal, noise = _with_ridge_prior(scaling, prior_precision, total, rng)
     else:
         normal, noise = _with_flat_prior(scaling, total, rng)
     squared_error = noise.sigma**2 * noise.df * stats.weight / stats.n
     sigma = np.sqrt((b2 + squared_error / 2) / rng.standard_gamma(b1 + noise.df / 2, total))
-    beta, level_noise = normal.noise, rng.standard_normal((total, 1)) / np.sqrt(stats.weight)
+    beta = normal.noise
+    level_noise = rng.standard_normal((total, 1)) / np.sqrt(stats.weight)
     if robust_root is not None:
-        beta, level_noise = np.split(
-            rng.standard_normal((total, len(robust_root))) @ robust_root, [len(normal.mean)], 1
-        )
+        both = rng.standard_normal((total, len(robust_root))) @ robust_root
+        beta, level_noise = np.split(both, [len(normal.mean)], axis=1)
     beta *= sigma[:, None]
     beta += normal.mean
     samples, estimate = {"beta": beta, "sigma": sigma}, {"beta": normal.mean}
@@ -255,7 +258,8 @@ def _with_ridge_prior(
     scaling: Scaling, precision: float, total: int, rng: np.random.Generator
 ) -> tuple[_Normal, _Noise]:
     """The prior acts in the user's units, on every column: it is proper, so ties do no harm."""
-    (geometry, covariance), weight = scaling.unscaled(), scaling.stats.weight
+    geometry, covariance = scaling.unscaled()
+    weight = scaling.stats.weight
     normal = _normal(geometry, covariance, precision / weight, weight, total, rng)
     df = scaling.n - scaling.options.centre
     error = scaling.response_variance - covariance @ normal.mean
@@ -295,7 +299,8 @@ def _standard_normals(
     geometry: Geometry, covariance: np.ndarray, total: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Ordered and signed by the data, so that a seed's draws do not depend on how X is laid out."""
-    rank, sign = _data_order(geometry, covariance).argsort(), np.where(covariance < 0, -1.0, 1.0)
+    rank = _data_order(geometry, covariance).argsort()
+    sign = np.where(covariance < 0, -1.0, 1.0)
     noise = np.empty((total, geometry.size))
     for draws in batches(total, CHUNK_ENTRIES // geometry.size):
         np.multiply(

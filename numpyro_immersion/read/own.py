@@ -1,6 +1,7 @@
 """Read a trace from one of the library's own samplers, which says what it is."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,9 +60,9 @@ def _in_order_of_rows(groups: Groups, index: pd.Index | None) -> Groups | None:
 def _read_fitted(result: Result, groups: Groups, request: Request) -> Reading | None:
     specification, posterior = result.specification, groups["posterior"]
     stored, response = result.statistics()[0], observed_name(groups, request.y)
-    constants = {name: a.values for name, a in groups.variables("constant_data").items()}
+    constants: dict[str, Any] = {k: a.values for k, a in groups.variables("constant_data").items()}
     lacking = [name for name in BY_ROW if getattr(request, name) is None]
-    request = replace(request, **{name: constants.get(name) for name in lacking})
+    request = replace(request, **{name: constants[name] for name in lacking if name in constants})
     others = {name: data for name, data in groups.datasets.items() if name != "constant_data"}
     request = complete(request, replace(groups, datasets=others))
     match, X, order = match_design(
@@ -111,7 +112,7 @@ def _has_same_statistics(stored: SufficientStats, given: SufficientStats) -> boo
 
 def _has_same_vectors(groups: Groups, model: TableModel) -> bool:
     """Whether y, the offset and the trials are those of the trace, row by row."""
-    stored = groups.variables("constant_data") | groups.variables("observed_data")
+    stored: Any = groups.variables("constant_data") | groups.variables("observed_data")
     if "y" in stored and model.y is not None and not np.allclose(stored["y"], model.y, 1e-12, 0):
         return False
     return all(

@@ -237,8 +237,9 @@ def _read_index(
     request: Request, table: Table, posterior: xr.Dataset, specification: Specification
 ) -> tuple[np.ndarray, bool | None]:
     """Each row's position along the blocks, and whether whole numbers were taken for labels."""
-    index, dim = request.index, str(specification.layout.block_dim)
-    frame, levels = as_frame(request.X), coordinate(posterior, dim)
+    dim = str(specification.layout.block_dim)
+    levels = coordinate(posterior, dim)
+    index, frame = request.index, as_frame(request.X)
     if index is None and frame is not None and dim in frame:
         index = frame[dim].to_numpy()
     if index is None:
@@ -249,7 +250,8 @@ def _read_index(
     codes, seen = pd.factorize(
         np.asarray(aligned(index, table.index, "index")), use_na_sentinel=False
     )
-    found, as_labels = match_names(map(str, seen), levels), specification.index_holds_labels
+    found = match_names(map(str, seen), levels)
+    as_labels = specification.index_holds_labels
     are_numbers = pd.api.types.is_numeric_dtype(seen)
     if are_numbers and as_labels is None:
         # The fitted rows show every group, which settles it for all later calls.

@@ -75,7 +75,7 @@ class Mix:
     def __call__(self, values, axis=0):
         if isinstance(axis, str):
             sizes = values.sizes if isinstance(values, xr.DataArray) else values.posterior.sizes
-            return values.isel({axis: self.order(sizes[axis])})
+            return values.isel(**{axis: self.order(sizes[axis])})
         values = values.take(self.order(values.shape[axis]), axis=axis)
         return xr.DataArray(values) if self.as_xarray else values
 
