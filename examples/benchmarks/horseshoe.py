@@ -17,9 +17,9 @@ import jax
 import numpy as np
 import numpyro
 from numpyro.infer import MCMC, NUTS
-from numpyro_immersion.reports.diagnostics import diagnose
 
 import numpyro_immersion as ni
+from numpyro_immersion.traces.diagnostics import diagnose
 
 CHAINS = 4
 

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 import numpyro_immersion as ni
 from numpyro_immersion.reports.limits import h
-from numpyro_immersion.studies import Pipeline, RandomDesign, Setting
+from numpyro_immersion.studies import RandomDesign, Setting
 
 LEVELS = (0.9, 0.95, 0.99)
 DESIGNS = {"independent": 0.0, "AR(0.7)": 0.7}
@@ -35,32 +35,52 @@ TABLE_2 = {
     ("AR(0.7)", 5000): ([951, 952, 947, 949, 950, 957, 958, 958, 957, 960], "0.115 to 0.130"),
 }
 NOISE = [6, 9, 12, 15, 18]
-OURS = ("orthogonal", "general")
+# The paper's lasso under its own calibration and under ours, and the library's default analysis.
+OURS = ("orthogonal", "general", "default")
+# The paper's number of draws, and that of every other method.
+PAPERS_DRAWS, DRAWS = 5000, 999
 RIVALS = ("horseshoe", "bayesian_lasso", "bootstrap_lasso")
+
+
+def bounds(trace, level, calibration="auto"):
+    ends = ni.intervals(trace, level, calibration)["beta"]
+    return pd.DataFrame(ends.values, columns=["lower", "upper"])
 
 
 @dataclass(frozen=True)
 class AtEachLevel:
-    """One fit, scored at the paper's three levels."""
+    """One fit, scored at several levels."""
 
     name: str
-    draws: int
+    levels: tuple = LEVELS
 
     def __call__(self, data):
-        if self.name in RIVALS:
+        if self.name == "lasso":
+            return self.papers_method(data)
+        if self.name == "default":
+            trace = ni.immerse(data.dense(DRAWS), data.X)
+        else:
             sample = getattr(ni.baselines, self.name)
-            trace = sample(data.X, data.y, draws=self.draws, chains=1, seed=data.seed)
-            return {level: ni.summary(trace, level) for level in LEVELS}
-        dense = data.dense(self.draws)
-        result = ni.immerse(dense, data.X, lam="cv", seed=data.seed, progressbar=False)
-        return {
-            f"{calibration}/{level}": ni.summary(result, level, calibration)
-            for calibration, level in product(OURS, LEVELS)
-        }
+            trace = sample(data.X, data.y, draws=DRAWS, chains=1, seed=data.seed)
+        return {level: bounds(trace, level) for level in self.levels}
+
+    def papers_method(self, data):
+        dense, found = data.dense(PAPERS_DRAWS), {}
+        result = ni.immerse(dense, data.X, penalty="lasso", lam="cv", seed=data.seed)
+        for calibration, level in product(OURS[:2], self.levels):
+            try:
+                found[f"{calibration}/{level}"] = bounds(result, level, calibration)
+            except ValueError as error:
+                if "cannot resolve" not in str(error):
+                    raise
+                # At a large lam, Table 1 asks for a quantile beyond the last draw.
+                message = f"No {calibration} interval at {level} exists with so few draws."
+                warnings.warn(message, ni.ImmersionWarning, stacklevel=1)
+        return found
 
 
 def procedure(name, level):
-    return f"{name}/{level}" if name in RIVALS else f"lasso/{name}/{level}"
+    return f"lasso/{name}/{level}" if name in OURS[:2] else f"{name}/{level}"
 
 
 def show(title, header, rows):
@@ -119,22 +139,25 @@ def figure_2():
     return figure
 
 
-def table_2(run, sizes, draws):
+def table_2(run, sizes):
     cases = {f"{design}, n = {n}": (design, n) for design, n in product(DESIGNS, sizes)}
     settings = {
         name: Setting(RandomDesign(n, 20, DESIGNS[design]), (-2, -1.5, 0.5, 1, 2))
         for name, (design, n) in cases.items()
     }
-    methods = {"lasso": Pipeline(lam="cv", calibration=OURS, draws=draws), "ls": "least_squares"}
-    study, shown = run("table-2", settings, methods), [*range(5), *NOISE]
+    methods = {name: AtEachLevel(name, (0.95,)) for name in ("lasso", "default")}
+    study = run("table-2", settings, methods | {"least squares": "least_squares"})
+    shown, procedures = [*range(5), *NOISE], [procedure(name, 0.95) for name in OURS]
     coverage, lengths = [], []
     for name, case in cases.items():
         part, (published, published_lengths) = study.sel(setting=name), TABLE_2[case]
         coverage.append([name, "published", *np.divide(published, 1000)])
         for calibration in OURS:
-            found = part["coverage"].sel(procedure=f"lasso/{calibration}")
+            found = part["coverage"].sel(procedure=procedure(calibration, 0.95))
             coverage.append(["", calibration, *found.values[shown]])
-        means = part["mean_length"].sel(subset=["signals", "zeros"])
+        means = part["mean_length"].sel(
+            subset=["signals", "zeros"], procedure=[*procedures, "least squares"]
+        )
         pairs = [" and ".join(f"{value:.3f}" for value in pair) for pair in means.values]
         lengths.append([name, published_lengths, *pairs])
     error = np.sqrt(0.95 * 0.05 / study.attrs["replications"])
@@ -145,14 +168,15 @@ def table_2(run, sizes, draws):
     show("Table 2: mean length of signals and zeros", header, lengths)
 
 
-def figure_3(run, sizes, counts, draws):
+def figure_3(run, sizes, counts):
     settings = {
         f"n = {n}, s = {s}": Setting(RandomDesign(n, 50), np.ones(s))
         for n, s in product(sizes, counts)
     }
-    study = run("figure-3", settings, {"lasso": AtEachLevel("lasso", draws)}).sel(subset="signals")
-    figure, rows = Figure((9, 3.8), layout="constrained"), []
-    for ax, calibration in zip(figure.subplots(1, 2, sharey=True), OURS):
+    methods = {name: AtEachLevel(name) for name in ("lasso", "default")}
+    study = run("figure-3", settings, methods).sel(subset="signals")
+    figure, rows = Figure((11, 3.8), layout="constrained"), []
+    for ax, calibration in zip(figure.subplots(1, 3, sharey=True), OURS):
         for (k, level), (n, style) in product(enumerate(LEVELS), zip(sizes, ("--", "-"))):
             names = [f"n = {n}, s = {s}" for s in counts]
             part = study.sel(setting=names, procedure=procedure(calibration, level))
@@ -168,9 +192,9 @@ def figure_3(run, sizes, counts, draws):
     return figure
 
 
-def comparison(number, run, p, sizes, draws):
+def comparison(number, run, p, sizes):
     settings = {f"n = {n}, p = {p}": Setting(RandomDesign(n, p), np.full(20, 1.5)) for n in sizes}
-    methods = {name: AtEachLevel(name, draws) for name in ("lasso", *RIVALS)}
+    methods = {name: AtEachLevel(name) for name in ("lasso", "default", *RIVALS)}
     study = run(f"figure-{number}", settings, methods)
     figure, subsets = Figure((10, 5.5), layout="constrained"), ("signals", "zeros")
     for row, subset in zip(figure.subplots(2, 4), subsets):
@@ -183,7 +207,7 @@ def comparison(number, run, p, sizes, draws):
             if variable == "mean_coverage":
                 ax.axhline(level, color="k", linewidth=0.8)
             ax.set(title=f"{subset}, {level}", xlabel="n", ylabel=variable.replace("_", " "))
-    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=6)
     rows = []
     for (n, setting), name in product(zip(sizes, settings), (*OURS, *RIVALS)):
         part = study.sel(setting=setting, procedure=procedure(name, 0.95))
@@ -198,34 +222,31 @@ def comparison(number, run, p, sizes, draws):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="a small run, to check the command")
-    parser.add_argument("--replications", type=int, help="data sets in each setting (200)")
+    parser.add_argument("--replications", type=int, help="in each setting (200; 50 in the figures)")
     parser.add_argument("--checkpoint", type=Path, metavar="DIR", help="keep progress, and resume")
     parser.add_argument("--output", type=Path, default=Path("figures"), help="folder for pictures")
     arguments, start = parser.parse_args(), process_time()
-    quick, replications = arguments.quick, arguments.replications
-    if replications is None:
-        replications = 2 if quick else 200
-    draws, few = (199, 1) if quick else (999, None)
+    quick = arguments.quick
+    few = 1 if quick else None
 
     def run(name, settings, methods):
-        file = f"pal-ghosal-{name}{'-quick' * quick}.jsonl"
-        checkpoint = arguments.checkpoint and arguments.checkpoint / file
+        usual = 2 if quick else 200 if name == "table-2" else 50
+        checkpoint = arguments.checkpoint and arguments.checkpoint / f"{name}{'-quick' * quick}"
+        replications = arguments.replications or usual
+        print(f"\n{name}: {replications} data sets in each setting", flush=True)
         return ni.studies.run(settings, methods, replications, checkpoint=checkpoint)
 
-    print(
-        f"{replications} data sets in each setting, and {draws} draws where the paper has 5,000. "
-        "Monte Carlo errors are in brackets."
-    )
+    print("Monte Carlo errors are in brackets.")
     table_1()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ni.ImmersionWarning)
-        table_2(run, (500, 1000, 5000)[:few], draws)
+        table_2(run, (500, 1000, 5000)[:few])
         figures = (
             figure_1(),
             figure_2(),
-            figure_3(run, (500, 1000)[:few], (30, 5) if quick else (30, 25, 20, 15, 10, 5), draws),
-            comparison(4, run, 50, (500, 1000, 2000)[:few], draws),
-            comparison(5, run, 100, (500, 1000, 2000)[:few], draws),
+            figure_3(run, (500, 1000)[:few], (30, 5) if quick else (30, 25, 20, 15, 10, 5)),
+            comparison(4, run, 50, (500, 1000, 2000)[:few]),
+            comparison(5, run, 100, (500, 1000, 2000)[:few]),
         )
     arguments.output.mkdir(parents=True, exist_ok=True)
     for number, figure in enumerate(figures, 1):

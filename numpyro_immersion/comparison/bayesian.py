@@ -1,6 +1,5 @@
 """Fit the horseshoe, the regularised horseshoe and the Bayesian lasso."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -206,6 +205,7 @@ def _fit(name: str, prior: Prior, data: Data, run: Run, empirical: bool = False)
         samples,
         data.stats,
         y=data.y,
+        index=data.table and data.table.index,
         constants={"X": data.table and data.table.values},
         estimate={key: values.mean(axis=(0, 1)) for key, values in coefficients.items()},
         sample_stats=None if diverging is None else {"diverging": diverging},
@@ -237,6 +237,7 @@ def _fit_glm(name: str, prior: Prior, data: Data, run: Run) -> Trace:
         data.stats,
         family=family,
         y=y,
+        index=data.table.index,
         constants={"X": data.table.values},
         sample_stats=None if diverging is None else {"diverging": diverging},
         attrs={"kernel": run.sampler, "warmup": warmup} | checks,
@@ -306,12 +307,11 @@ def _check_mixing(
     if np.isnan(ess).any():
         caution(f"The {name} has too few draws to check that it converged. Raise draws.")
     elif r_hat.max() > WORST_R_HAT or ess.min() < LEAST_ESS:
-        warnings.warn(
+        caution(
             f"The {name} has not mixed well: R-hat reaches {r_hat.max():.3f} "
             f"({labels[r_hat.argmax()]}), and the effective sample size falls to {ess.min():.0f} "
             f"({labels[ess.argmin()]}). Raise draws and warmup.",
             MixingWarning,
-            stacklevel=4,
         )
     if diverging is not None and diverging.any():
         caution(

@@ -45,7 +45,7 @@ def run_chains(
 def gibbs_chain(
     data: Reduced, prior: Prior, warmup: int, draws: int, rng: np.random.Generator
 ) -> Samples:
-    chain = gibbs.start(data, prior, rng.standard_normal(len(data.columns) + 1))
+    chain = gibbs.start(prior, data.information, rng.standard_normal(len(data.columns) + 1))
     normal_shape, uniform_shape = gibbs.noise_shapes(data, prior)
     parts = []
     sweeps = compiled(_sweeps, shape=(data.columns.shape, jax.tree.structure(prior)))

@@ -10,7 +10,7 @@ from ..design.scaling import Scaling, gram_root
 from ..solver import Array
 
 # Wide designs are padded with rows of zeros, so that folds of nearly one size share a compilation.
-ROW_MULTIPLE = 16
+ROW_MULTIPLE = 8
 
 
 class Reduced(NamedTuple):
@@ -77,10 +77,16 @@ class Collapsed(NamedTuple):
     log_evidence: Array
 
 
-def collapse(data: Reduced, widths: Array) -> Collapsed:
+def row_products(data: Reduced, widths: Array) -> Array:
+    """X S^2 X', which is most of the work of a sweep with more columns than rows."""
+    scaled = data.columns * widths[:, None]
+    return scaled.T @ scaled
+
+
+def collapse(data: Reduced, widths: Array, products: Array = None) -> Collapsed:
+    """`products` are the `row_products` of these widths, if they are known."""
     if data.gram is None:
-        scaled = data.columns * widths[:, None]
-        lower = cholesky(scaled.T @ scaled, 1.0)
+        lower = cholesky(row_products(data, widths) if products is None else products, 1.0)
         whitened = solve(lower, data.response)
         squares, volume = data.leftover + whitened @ whitened, jnp.log(lower.diagonal())
     else:

@@ -12,6 +12,7 @@ from ..design.coding import Coding
 from ..design.scaling import Options, Scaling
 from ..design.tables import TableLike, infer_coding, read_table, read_vector
 from ..errors import listing
+from ..families import Law
 from ..read import Request, read
 from ..reports.summary import summary
 from ..reports.validation import held_out_law, log_mean
@@ -112,9 +113,14 @@ class TraceFit(Fit):
 
     def score(self, X: TableLike, y: TableLike) -> Scores:
         reader, rows, parts = self.reader, getattr(X, "iloc", X), []
+        if reader.specification.family is None:
+            raise ValueError(
+                f"Its likelihood is unknown, since {reader.specification.draws_alone}. Return the "
+                "MCMC object, or a trace that has a log_likelihood group."
+            )
         for part in batches(len(y), CHUNK_ENTRIES // draw_count(reader.posterior)):
             law = held_out_law(reader, rows[part], y[part])
-            parts.append((law.mean().mean(axis=0), log_mean(law.log_likelihood())))
+            parts.append((law.mean().mean(axis=0), log_mean(_smoothed(law).log_likelihood())))
         fitted, log_score = map(np.concatenate, zip(*parts))
         if FIT in reader.groups and not reader.is_immersed and law.family.quadratic:
             # Our own linear methods have an estimate that is free of Monte Carlo error.
@@ -127,6 +133,21 @@ class TraceFit(Fit):
         return beta
 
 
+def _smoothed(law: Law) -> Law:
+    """A mixture of normals with the same mean and variance, whose parts overlap.
+
+    A fit that nearly interpolates has a tiny sigma, and its draws' densities are then narrow spikes
+    that a new y falls between. Where sigma is not small, this changes nothing that shows.
+    """
+    if not law.family.quadratic:
+        return law
+    share = law.eta.shape[1] ** -0.4
+    centre = law.eta.mean(axis=1, keepdims=True)
+    sigma = np.sqrt(law.given["sigma"] ** 2 + share * law.eta[0].var(axis=0))
+    eta = centre + np.sqrt(1 - share) * (law.eta - centre)
+    return law._replace(eta=eta, given=law.given | {"sigma": sigma})
+
+
 def _features(own: Coding, given: Coding) -> list[str]:
     """A trace's coefficients under the names that X gives them."""
     if not (own.named and given.named):
@@ -134,7 +155,13 @@ def _features(own: Coding, given: Coding) -> list[str]:
             return given.names
     else:
         known = {column[1:]: column.name for column in given.columns}
-        features = [known.get(column[1:], column.name) for column in own.columns]
+        # A formula calls a dummy "site[b]" or "site[T.b]".
+        spelled = {
+            f"{column.source}[{prefix}{column.level}]": column.name
+            for column in given.columns
+            for prefix in ("", "T.")
+        }
+        features = [known.get(c[1:]) or spelled.get(c.name, c.name) for c in own.columns]
         if set(features) & set(given.names):
             return features
     raise ValueError(

@@ -153,6 +153,7 @@ def bootstrap_lasso(
         {name: a.reshape(chains, draws, *a.shape[1:]) for name, a in samples.items()},
         statistics,
         y=y,
+        index=table.index,
         estimate=in_user_units(scaling, fit, np.zeros(())) | {"sigma": sigma},
         selected=selected.reshape(chains, draws, p),
         attrs={"lam": lam, "threshold": float(threshold)},

@@ -83,7 +83,7 @@ def generalised_chain(
     mode, root = pilot.approximate()
     quadratic = _fit_quadratic(pilot, mode[None])
     position = mode + 0.5 * rng.standard_normal(size) @ root
-    chain = gibbs.start_at(prior, quadratic.curvature.diagonal()[:p], rng.standard_normal(p + 1))
+    chain = gibbs.start(prior, quadratic.curvature.diagonal()[:p], rng.standard_normal(p + 1))
     # Scales that fit the start, which would otherwise lie far out in their prior.
     each = np.hypot(chain.scales.each, position[:p])
     state = State(chain._replace(scales=chain.scales._replace(each=each)), position, np.array(0.4))

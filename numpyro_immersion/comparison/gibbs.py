@@ -11,7 +11,7 @@ import numpy as np
 
 from ..solver import Array
 from ..solver.geometry import namespace
-from .collapsed import Reduced, collapse, draw_coefficients
+from .collapsed import Reduced, collapse, draw_coefficients, row_products
 from .priors import Horseshoe, Laplace, Prior, Scales
 
 FIRST_STRIDE, TARGET_ACCEPTANCE = 0.3, 0.6
@@ -21,8 +21,7 @@ CHUNK = 50
 
 class Chain(NamedTuple):
     scales: Scales
-    strides: Array  # the next steps in log(tau), taken in turn; signs are directions of travel
-    rigid: Array  # for each stride, whether every scale moves with tau
+    stride: Array  # the next step in log(tau); its sign is the direction of travel
     curvatures: Array  # (2, p), of the prior and of the likelihood in each scale's logarithm
 
 
@@ -38,9 +37,13 @@ class Draw(NamedTuple):
     scales: Scales  # those that beta was drawn with
 
 
+def has_slab(prior: Prior) -> bool:
+    return isinstance(prior, Horseshoe) and prior.slab_scale is not None
+
+
 def uniform_rows(prior: Prior) -> int:
     """The uniform numbers that `prior.refresh` takes for each coefficient."""
-    return 1 if isinstance(prior, Laplace) else 5 if prior.slab_scale is None else 9
+    return 1 if isinstance(prior, Laplace) else 9 if has_slab(prior) else 5
 
 
 def noise_shapes(data: Reduced, prior: Prior) -> tuple[tuple[int], tuple[int, int]]:
@@ -59,24 +62,17 @@ def kept_draws(parts: list[dict[str, Array]], warmup: int, draws: int) -> dict[s
     return {name: np.concatenate([part[name] for part in parts])[kept] for name in parts[0]}
 
 
-def start(data: Reduced, prior: Prior, normals: Array) -> Chain:
-    # With more columns than rows, the data fix sigma * tau far better than either. Every second
-    # move then carries all the scales along, which follows that ridge.
-    return start_at(prior, data.information, normals, alternate=data.gram is None)
-
-
-def start_at(prior: Prior, information: Array, normals: Array, alternate: bool = False) -> Chain:
-    """A dispersed start, from p + 1 standard normals."""
+def start(prior: Prior, information: Array, normals: Array) -> Chain:
+    """A dispersed start, from each column's sum of squares and p + 1 standard normals."""
     xp, p, dtype = namespace(normals), len(information), normals.dtype
     tau, cap = xp.exp(normals[0]) / information.mean() ** 0.5, 0.0
-    rigid = xp.array([False, True] if alternate else [False])
-    strides = xp.full(len(rigid), FIRST_STRIDE, dtype)
+    stride = FIRST_STRIDE
     if isinstance(prior, Laplace) and prior.rate is not None:
-        tau, strides = 1 / prior.rate, 0 * strides
+        tau, stride = 1 / prior.rate, 0.0
     if isinstance(prior, Horseshoe) and prior.slab_scale is not None:
         cap = prior.slab_scale**-2
     scales = Scales(*(xp.asarray(a, dtype) for a in (tau, tau * xp.exp(normals[1:]), cap)))
-    return Chain(scales, strides, rigid, xp.ones((2, p), dtype))
+    return Chain(scales, xp.asarray(stride, dtype), xp.ones((2, p), dtype))
 
 
 def learning_rate(iteration: Array, warmup: Array) -> Array:
@@ -88,10 +84,17 @@ def step(
     data: Reduced, prior: Prior, chain: Chain, noise: Noise, learning: Array
 ) -> tuple[Chain, Draw]:
     """Draw tau, sigma and beta as a block given the local scales, then those given the rest."""
-    (normals, uniforms, gamma), p = noise, len(data.columns)
+    normals, uniforms, gamma = noise
+    p = len(data.columns)
     # A Metropolis step with beta and sigma integrated out (Johndrow et al., 2020).
-    pair = propose_tau(chain, normals[0])
-    fits = jax.vmap(lambda scales: collapse(data, scales.widths))(pair)
+    # With more columns than rows, the data fix sigma * tau far better than either. Carrying all the
+    # scales along follows that ridge; and without a slab, both widths then share one product.
+    is_wide, products = data.gram is None, None
+    pair = propose_tau(chain, normals[0], rigid=is_wide)
+    if is_wide and not has_slab(prior):
+        ratios = (pair.tau / pair.tau[0])[:, None, None]
+        products = ratios**2 * row_products(data, chain.scales.widths)
+    fits = jax.vmap(lambda scales, known: collapse(data, scales.widths, known))(pair, products)
     density = fits.log_evidence + jax.vmap(prior.log_density)(pair)
     accepted = jnp.log(uniforms[0, 0]) < density[1] - density[0]
     scales, fit = choose((pair, fits), accepted)
@@ -103,15 +106,15 @@ def step(
     return adapt(prior, chain, scales, data.information, accepted, learning), draw
 
 
-def propose_tau(chain: Chain, normal: Array) -> Scales:
+def propose_tau(chain: Chain, normal: Array, rigid: bool = False) -> Scales:
     """The present scales and the proposed ones, along a first axis.
 
-    Scales that the data hold in place stay behind, since dragging them along would allow only
-    short steps. The move shifts logarithms by fixed amounts, so it has no Jacobian.
+    Unless the move is `rigid`, scales that the data hold in place stay behind, since dragging them
+    along would allow only short steps. It shifts logarithms by fixed amounts, with no Jacobian.
     """
     tau, each, cap = chain.scales
-    follows = jnp.where(chain.rigid[0], 1, chain.curvatures[0] / chain.curvatures.sum(axis=0))
-    shift = jnp.arange(2) * chain.strides[0] * (1 + normal / 3)
+    follows = 1 if rigid else chain.curvatures[0] / chain.curvatures.sum(axis=0)
+    shift = jnp.arange(2) * chain.stride * (1 + normal / 3)
     return Scales(tau * jnp.exp(shift), each * jnp.exp(shift[:, None] * follows), jnp.full(2, cap))
 
 
@@ -125,8 +128,7 @@ def adapt(
     """The chain at its new scales, with the move of tau tuned by how the last one fared."""
     # Turning back only on a rejection (Gustafson, 1998) crosses the posterior in fewer steps.
     change = jnp.where(accepted, 1, -1) * (1 + learning * (accepted - TARGET_ACCEPTANCE))
-    strides = jnp.append(chain.strides[1:], chain.strides[0] * change)
     unshrunk = information / (information + scales.each**-2)
     found = jnp.stack([prior.curvature(scales.local), 2 * unshrunk**2])
     curvatures = chain.curvatures + learning * (found - chain.curvatures)
-    return Chain(scales, strides, chain.rigid[::-1], curvatures)
+    return Chain(scales, chain.stride * change, curvatures)

@@ -54,8 +54,14 @@ class BlockedGibbs(MCMCKernel):
 
     Examples
     --------
-    >>> mcmc = MCMC(BlockedGibbs(horseshoe_model), num_warmup=300, num_samples=1000)
-    >>> mcmc.run(jax.random.key(0), X, y, global_scale=0.1)
+    >>> import jax
+    >>> from numpyro.infer import MCMC
+    >>> X, y = ni.datasets.diabetes()
+    >>> kernel = ni.baselines.BlockedGibbs(ni.baselines.horseshoe_model)
+    >>> mcmc = MCMC(kernel, num_warmup=250, num_samples=500, progress_bar=False)
+    >>> mcmc.run(jax.random.key(0), (X - X.mean()) / X.std(), y, global_scale=0.1)
+    >>> mcmc.get_samples()["beta"].shape
+    (500, 10)
     """
 
     def __init__(self, model: Callable[..., None]) -> None:
@@ -112,7 +118,7 @@ class BlockedGibbs(MCMCKernel):
 def _begin(target: Target, key: Array) -> GibbsState:
     key, start_key = jax.random.split(key)
     normals = jax.random.normal(start_key, (len(target.data.columns) + 1,))
-    chain = gibbs.start(target.data, target.prior, normals)
+    chain = gibbs.start(target.prior, target.data.information, normals)
     draw = gibbs.Draw(chain.scales.widths * normals[1:], jnp.ones_like(normals[0]), chain.scales)
     return GibbsState(_sites(target, draw, normals[0]), jnp.array(0), chain, target, key)
 

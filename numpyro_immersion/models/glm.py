@@ -210,6 +210,7 @@ def sample_glm(
         stats,
         family=chosen,
         y=y,
+        index=table.index,
         constants={"X": table.values, **columns},
         log_likelihood=pointwise,
         attrs={"sampler": json.dumps(options)},

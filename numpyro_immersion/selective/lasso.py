@@ -6,7 +6,6 @@ import pandas as pd
 from ..design.scaling import Options, Scaling
 from ..design.statistics import SufficientStats, sufficient_stats, summarise_rows
 from ..design.tables import TableLike, read_table, read_vector
-from ..errors import caution
 from .checks import number, require_choice
 from .methods import METHODS, Request
 from .pivots import Tails
@@ -14,8 +13,6 @@ from .selection import refuse_ties
 from .table import tabulate
 from .targets import TARGET, Contrasts
 
-# At this many residual degrees of freedom, a 95% interval that takes sigma as known covers 94%.
-FEW_DF = 30
 # Keeps our random numbers apart from those of a user who simulates y from the same seed.
 STREAM = 1803_01665
 
@@ -56,7 +53,7 @@ def intervals(
         residuals, which are independent of all that the lasso and the estimates see.
     sigma : float, optional
         The noise's standard deviation. By default it is estimated from the full least-squares
-        fit, which needs more rows than coefficients and makes coverage approximate.
+        fit, which needs more rows than coefficients. The intervals then widen as Student's do.
     coverage : float
     condition : {"model", "signs"}
         Condition on the selected model, or on its signs too, which is faster but usually longer.
@@ -89,6 +86,17 @@ def intervals(
         are `estimate`, `sd`, `lower`, `upper`, `p_value`, and the length diagnostics
         `length_ratio`, `infinite_expected_length`, `max_length` and `length_q99_bound`. `attrs`
         holds the `target`, `lam`, `sigma`, the `selected` names and the `rows` inferred from.
+
+    References
+    ----------
+    Lee, Sun, Sun and Taylor (2016), Annals of Statistics 44, 907-927.
+
+    Kivaranovic and Leeb, arXiv 1803.01665.
+
+    Examples
+    --------
+    >>> ni.selective.intervals(*ni.datasets.diabetes()).attrs["selected"]
+    ['sex', 'bmi', 'map', 'hdl', 'ltg']
     """
     require_choice("method", method, METHODS)
     require_choice("condition", condition, ("model", "signs"))
@@ -116,11 +124,6 @@ def intervals(
     refuse_ties(scaling)
     df = np.inf if sigma else scaling.residual_df
     sigma = sigma or _estimate_sigma(scaling)
-    if df < FEW_DF and method in ("polyhedral", "umau", "randomized"):
-        caution(
-            f"sigma is estimated from only {df} residual degrees of freedom but is treated as "
-            "known, so the intervals cover less than they claim. Pass sigma, or use method='posi'."
-        )
 
     request = Request(
         scaling=scaling,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 from scipy.linalg import cho_factor, cho_solve
 
 from ..design.scaling import Scaling, universal_lam
@@ -39,6 +40,17 @@ class Request:
     max_size: int | None
     rng: np.random.Generator
 
+    @property
+    def cautious_sigma(self) -> float:
+        """What a method that takes sigma as known must take, to allow for its being estimated.
+
+        Without truncation, it turns the normal interval into Student's.
+        """
+        miss = min(self.tails.misses[self.tails.misses > 0].min(), 0.25)
+        if np.isinf(self.df):
+            return self.sigma
+        return self.sigma * special.stdtrit(self.df, miss) / special.ndtri(miss)
+
     def require_rows(self) -> tuple[Table, np.ndarray]:
         if self.rows is None:
             raise ValueError(f"method={self.method!r} needs the rows. Pass X and y themselves.")
@@ -61,7 +73,7 @@ class Answer(NamedTuple):
 def conditional(request: Request) -> Answer:
     """The polyhedral method, with chosen tails or unbiased."""
     selection, solution = _select_exactly(request, request.scaling, request.sigma)
-    statistics, directions = _refit(request.scaling, selection, request.sigma)
+    statistics, directions = _refit(request.scaling, selection, request.cautious_sigma)
     pieces = _truncation(request, request.scaling, selection.lam, solution, directions)
     unbiased = request.method == "umau"
     outcome = table.truncated_outcome(statistics, pieces, request.tails, request.null, unbiased)
@@ -86,6 +98,9 @@ def randomized(request: Request) -> Answer:
         )
         outcome = table.independent_outcome(rest, request.tails, request.null, request.df)
     else:
+        widening = request.cautious_sigma / sigma
+        statistics = statistics._replace(sd=statistics.sd * widening)
+        tau /= widening
         pieces = _truncation(request, noisy, selection.lam, solution, directions)
         pieces = pieces + (noise / statistics.sd)[:, None, None]
         outcome = table.randomized_outcome(statistics, pieces, request.tails, request.null, tau)
@@ -185,4 +200,4 @@ def _truncation(
         pieces = same_signs(geometry, solution, directions)
     else:
         pieces = stack(same_model(geometry, scaling.covariance, lam, np.sign(solution), directions))
-    return pieces * (np.sqrt(scaling.n) / request.sigma)
+    return pieces * (np.sqrt(scaling.n) / request.cautious_sigma)

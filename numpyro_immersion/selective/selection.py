@@ -27,10 +27,10 @@ def refuse_ties(scaling: Scaling) -> None:
             "other, so the lasso's choice among them is arbitrary. Keep one of each set."
         )
     if scaling.dependent.any():
+        names = np.array(scaling.stats.names)[scaling.support(scaling.dependent)]
         raise ValueError(
-            f"The columns {listing(np.array(scaling.stats.names)[scaling.support(scaling.dependent)], 20)} "
-            "are tied: some are linear combinations of the others, so the lasso's choice among them "
-            "is arbitrary. Drop those that are redundant."
+            f"The columns {listing(names, 20)} are tied: some are linear combinations of the "
+            "others, so the lasso's choice among them is arbitrary. Drop those that are redundant."
         )
 
 

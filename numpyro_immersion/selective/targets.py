@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..design.coding import Coding
-from ..design.labels import match_names
+from ..design.labels import as_pandas, match_names
 from ..design.scaling import Options, Scaling, constant_columns
 from ..design.statistics import SufficientStats, summarise_rows
 from ..design.tables import TableLike, read_table, read_vector
@@ -34,6 +34,8 @@ def read_contrasts(
         return {f"beta[{name}]": {name: 1.0} for name in selected}
     if isinstance(contrasts, pd.DataFrame):
         contrasts = contrasts.fillna(0).to_dict("index")
+    if isinstance(contrasts, Mapping):
+        contrasts = {label: as_pandas(weights) for label, weights in contrasts.items()}
     if not isinstance(contrasts, Mapping) or not all(
         isinstance(weights, Mapping | pd.Series) for weights in contrasts.values()
     ):

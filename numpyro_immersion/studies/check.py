@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..design.tables import TableLike
-from ..errors import caution, listing
+from ..errors import listing
 from ..immersion.settings import Settings
 from ..penalties import PenaltyLike
 from ..read import Request
@@ -185,7 +185,8 @@ def _compare_stand_in(reader: Result, labels: pd.Index) -> None:
     sd = np.linalg.norm(reference.model_root, axis=0)
     differs = (shift > SHIFT * sd) | (own_sd > STRETCH * sd) | (sd > STRETCH * own_sd)
     if differs.any():
-        caution(
-            f"Your posterior of {listing(labels[differs])} is not that of the flat prior which "
-            "stands in for your sampler, so this check says little about it. Pass refit=."
+        raise ValueError(
+            f"Your posterior of {listing(labels[differs])} is not that of a flat prior, and this "
+            "calibration depends on the prior. Pass your sampler as refit=, or check the default "
+            "calibration."
         )

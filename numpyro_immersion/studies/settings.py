@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import signal, stats
 
+from ..design.labels import as_pandas, positions
 from ..design.limits import check_predictors
 from ..design.scaling import Scaling
 from ..design.statistics import summarise_rows
@@ -124,12 +125,16 @@ class Setting:
     @cached_property
     def coefficients(self) -> np.ndarray:
         """`truth` with its zeros."""
-        given = as_floats(self.truth, "truth")
+        truth = as_pandas(self.truth)
+        if isinstance(truth, pd.Series):
+            order = positions(self.names, map(str, truth.index), "truth")
+            if (order < 0).any() or len(truth) != len(order):
+                raise ValueError(f"truth is labelled, so its labels must be {listing(self.names)}.")
+            truth = truth.iloc[order]
+        given = as_floats(truth, "truth")
         if given.ndim != 1:
             raise ValueError(f"truth must be a list of coefficients; it has shape {given.shape}.")
         require_finite(given, "truth")
-        if isinstance(self.truth, pd.Series) and list(map(str, self.truth.index)) != self.names:
-            raise ValueError(f"truth is labelled, so it must follow {listing(self.names)}.")
         return np.pad(given, (0, max(len(self.names) - len(given), 0)))
 
     @cached_property

@@ -154,7 +154,7 @@ def test_ones_are_the_intercept_and_other_constants_are_zero(method, diabetes):
 
 
 def test_the_bootstrap_is_a_loop_over_scikit_learns_lasso(rng):
-    n, lam, count = 60, 0.2, 30
+    n, lam, count = 60, 0.2, 40
     Z = rng.normal(size=(n, 10))
     Z = (Z - Z.mean(axis=0)) / Z.std(axis=0)
     y = Z[:, :3] @ [2, -1, 0.25] + rng.standard_t(5, n)

@@ -80,8 +80,8 @@ def test_sweeps_keep_the_joint_law(prior, n, p):
 
     (truth, y), (fresh, fresh_y) = simulate(), simulate()
     data = reduced(X, y)
-    chain = gibbs.start(data, prior, rng.normal(size=p + 1))
-    chain = chain._replace(strides=3 * chain.strides, firmness=rng.random((2, p)))
+    chain = gibbs.start(prior, data.information, rng.normal(size=p + 1))
+    chain = chain._replace(stride=3 * chain.stride, curvatures=rng.random((2, p)))
     chain = jax.tree.map(lambda a: np.broadcast_to(a, (REPLICATES, *a.shape)), chain)
     chain = chain._replace(scales=truth.scales)
     normal_shape, uniform_shape = gibbs.noise_shapes(data, prior)

@@ -1,17 +1,17 @@
 """`compare`, and the registry of methods behind it."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import numpyro_immersion as ni
+from numpyro_immersion.comparison.fits import as_fit
 from numpyro_immersion.comparison.folds import split_rows
-from numpyro_immersion.comparison.methods import METHODS
+from numpyro_immersion.comparison.methods import Named, Task
 from numpyro_immersion.design.tables import read_table
 from numpyro_immersion.errors import caution
+from numpyro_immersion.result import fitted_trace
 
 FOLDS = np.arange(442) % 3
 SELECTIVE = ["polyhedral", "polyhedral_signs", "umau", "split", "randomized", "fission", "posi"]
@@ -130,13 +130,14 @@ def test_selective_methods_state_their_target(diabetes):
 
 def test_a_selective_method_predicts_from_its_refit_and_knows_its_target(diabetes, rng):
     (X, y), beta = diabetes, rng.normal(size=10)
-    fit = METHODS["polyhedral"](X, y, 0.95, 0, 1)
-    selected = fit.table["selected"].to_numpy()
+    task = Task(X, y.to_numpy())
+    fit = as_fit(Named("polyhedral")(task), task)
+    selected = fit.table()["selected"].to_numpy()
     design = np.c_[np.ones(442), X.loc[:, selected]]
     residuals = y - design @ np.linalg.lstsq(design, y)[0]
     np.testing.assert_allclose(fit.score(X, y).squared_error, residuals**2, rtol=1e-6)
     target = np.linalg.lstsq(design, X @ beta)[0][1:]
-    np.testing.assert_allclose(fit.true_values(X, beta)[selected], target)
+    np.testing.assert_allclose(fit.true_values(beta)[selected], target)
 
     nothing = ni.compare(X, rng.normal(size=442), "polyhedral", folds=2)
     assert nothing.methods.loc["polyhedral", "size"] == 0
@@ -180,8 +181,15 @@ def test_it_prints_briefly_and_keeps_names_as_text(default, rng):
     assert "<b>" not in result._repr_html_()
 
 
-def test_the_registry_can_be_sent_to_workers():
-    assert pickle.loads(pickle.dumps(METHODS)) == METHODS
+def test_a_fit_with_almost_no_noise_gets_the_score_of_its_predictive_law(rng):
+    """Its draws' own densities are spikes, which a new y falls between."""
+    X = rng.normal(size=(200, 20))
+    y = rng.normal(size=200) * np.linalg.norm(X, axis=1)
+    samples = {"beta": rng.normal(size=(250, 4, 20)), "sigma": np.full((250, 4), 1e-3)}
+    trace = fitted_trace("spikes", samples, ni.sufficient_stats(X, y))
+    scores = as_fit(trace, Task(X, y)).score(X, y).log_score
+    expected = stats.norm.logpdf(y, 0, np.linalg.norm(X, axis=1))
+    assert scores.mean() == pytest.approx(expected.mean(), abs=0.02)
 
 
 def test_bad_methods(diabetes):

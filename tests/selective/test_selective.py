@@ -10,11 +10,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from numpyro_immersion import ImmersionWarning, selective
+from numpyro_immersion import selective
 from numpyro_immersion.datasets import diabetes
 from numpyro_immersion.design.statistics import sufficient_stats
 
-CASES = json.loads((Path(__file__).parent / "data/polyhedral/diabetes.json").read_text())["cases"]
+CASES = json.loads((Path(__file__).parents[1] / "data/polyhedral/diabetes.json").read_text())[
+    "cases"
+]
 METHODS = ["polyhedral", "umau", "randomized", "fission", "split", "posi"]
 ENDS = ["lower", "upper"]
 
@@ -125,21 +127,23 @@ def test_empty_model_gives_the_same_table_without_rows(method):
     ],
 )
 def test_each_method_covers_its_own_target(method, condition, p):
+    """With weak signals and a large lam, where least squares on the same selection fails."""
     X, rng = simulate(15, p)[0].to_numpy(), np.random.default_rng(1)
-    mean = 0.3 * X[:, 0] + 0.1 * X[:, 1] ** 2
+    mean = 0.15 * X[:, 0] + 0.1 * X[:, 1] ** 2
     options = {"sigma": 1, "coverage": 0.6, "method": method, "condition": condition}
     runs = []
-    for seed in range(80):
-        table = selective.intervals(X, mean + rng.normal(size=15), 0.45, seed=seed, **options)
-        truth = selective.true_values(table, X, mean)
-        usual = abs(table["estimate"] - truth) < stats.norm.isf(0.2) * table["sd"]
-        runs.append((len(table), truth.between(table["lower"], table["upper"]).sum(), usual.sum()))
+    for seed in range(200):
+        y = mean + rng.normal(size=15)
+        table = selective.intervals(X, y, 0.55, seed=seed, **options)
+        covered = selective.true_values(table, X, mean).between(table["lower"], table["upper"])
+        errors, covariance = least_squares(X[:, list(map(int, table.attrs["selected"]))], y - mean)
+        usual = abs(errors) < stats.norm.isf(0.2) * np.sqrt(covariance.diagonal())
+        runs.append((len(table), covered.sum(), usual.sum()))
     counts, covered, unadjusted = np.transpose(runs)
     # A run's intervals are dependent, so each run counts once in the standard error.
     margin = 3 * np.linalg.norm(covered - 0.6 * counts) / counts.sum()
-    assert abs(covered.sum() / counts.sum() - 0.6) < margin < 0.15
-    if p == 30:
-        assert unadjusted.sum() / counts.sum() < 0.6 - margin
+    assert abs(covered.sum() / counts.sum() - 0.6) < margin < 0.11
+    assert unadjusted.sum() / counts.sum() < 0.6 - margin
 
 
 def test_randomized_interval_weighs_the_estimate_by_its_chance_of_selection():
@@ -241,8 +245,7 @@ def test_other_forms_of_input():
     table = selective.intervals(X, y, 0.2)
     for same in (sufficient_stats(X, y),), (X.assign(ones=1), y), (X, y[::-1]):
         pd.testing.assert_frame_equal(selective.intervals(*same, lam=0.2), table)
-    with pytest.warns(ImmersionWarning, match="'idle' are constant"):
-        idle = selective.intervals(X.assign(idle=0.1).iloc[:, ::-1], y, 0.2)
+    idle = selective.intervals(X.assign(idle=0.1).iloc[:, ::-1], y, 0.2)
     pd.testing.assert_frame_equal(idle.iloc[::-1], table)
     factor = pd.Series(["a", "b", "c"] * 20)
     coded = selective.intervals(X.assign(f=factor), y + 4 * (factor == "c"))
@@ -251,9 +254,12 @@ def test_other_forms_of_input():
     assert selective.intervals(X["x0"], y).index.tolist() == ["beta[x0]"]
 
 
-def test_sigma_from_few_residuals_is_flagged():
-    with pytest.warns(ImmersionWarning, match="only 5 residual degrees"):
-        selective.intervals(*simulate(12))
+@pytest.mark.parametrize("method", ["polyhedral", "umau", "randomized"])
+def test_far_from_any_truncation_an_estimated_sigma_gives_students_interval(method):
+    X, y = simulate(9, 3)
+    table = selective.intervals(X, y + 1000 * X.sum(axis=1), 0.2, method=method)
+    sd = table.attrs["sigma"] * np.sqrt(least_squares(X, y)[1].diagonal())
+    assert_allclose(table["upper"] - table["lower"], 2 * stats.t.isf(0.025, 5) * sd, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ from scipy import integrate, optimize, special, stats
 from numpyro_immersion.selective import TruncatedNormal, pivots, polyhedral_intervals, unbiased
 
 INF = np.inf
-CASES = json.loads((Path(__file__).parent / "data/polyhedral/truncated_normal.json").read_text())
+CASES = json.loads(
+    (Path(__file__).parents[1] / "data/polyhedral/truncated_normal.json").read_text()
+)
 every_case = pytest.mark.parametrize("case", CASES["cases"], ids=lambda case: case["name"])
 OPEN = [(-INF, -2), (-1, 1), (2, INF)]
 CLOSED = [(-3, -2), (-1, 1), (2, 3)]

@@ -1,10 +1,9 @@
 """The runner: its figures against closed forms, and that workers and interruptions change none."""
 
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from time import perf_counter
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,8 @@ from scipy import stats
 
 import numpyro_immersion as ni
 from numpyro_immersion.studies import Named, Pipeline, RandomDesign, Setting, run
+from numpyro_immersion.studies.checkpoint import digest
 from numpyro_immersion.studies.data import simulate
-from numpyro_immersion.studies.fingerprint import fingerprint
 from numpyro_immersion.studies.tally import ratio
 
 SMALL = {"small": Setting(RandomDesign(40, 4), [1, -1])}
@@ -125,14 +124,15 @@ def test_one_fit_gives_several_outputs_and_maps_share_a_sample():
     seen = []
 
     def spy(data):
-        seen.append((data.dense(50), data.dense(50), data.seconds_saved))
+        seen.append((data.dense(50), data.dense(50), data.clock() - perf_counter()))
         return ni.summary(ni.immerse(data.dense(50), penalty="mcp"))
 
     methods = {
         "lasso": Pipeline(calibration=["general", "none"], regions=["max"], draws=50),
         "mcp": Pipeline("mcp", draws=50),
         "by hand": spy,
-        "named": Named("least_squares", draws=4),
+        "a trace": lambda data: ni.immerse(data.dense(50), penalty="mcp"),
+        "named": Named("least_squares", draws=40),
         "selective": "polyhedral",
     }
     study = run(SMALL, methods, 3).squeeze()
@@ -141,6 +141,7 @@ def test_one_fit_gives_several_outputs_and_maps_share_a_sample():
     assert all(first is second and saved > 0 for first, second, saved in seen)
     lengths = study["length"].to_pandas()
     np.testing.assert_allclose(lengths.loc["mcp"], lengths.loc["by hand"])
+    np.testing.assert_allclose(lengths.loc["mcp"], lengths.loc["a trace"])
     assert lengths.loc["lasso/max region"].isna().all()
     assert study["radius"].sel(procedure="lasso/max region") > 0
     assert (study["seconds"] > 0).all()
@@ -166,6 +167,11 @@ def test_a_settings_data_do_not_depend_on_the_rest_of_the_study():
     assert not alone["length"].equals(run(SMALL, {"z": z_interval}, 10, seed=1)["length"])
 
 
+def digest_of_a_study():
+    frame = ni.datasets.diabetes()[0]
+    return digest([lambda x: x in {"a", "b", "c"} or frame, Pipeline(ni.penalties.MCP())])
+
+
 def dask_client():
     from distributed import Client
 
@@ -182,21 +188,22 @@ def dask_client():
     ids=["threads", "processes", "dask"],
 )
 def test_an_executor_gives_the_serial_numbers(start):
-    methods = {"lasso": Pipeline(draws=39)}
+    methods = {"pipeline": Pipeline(draws=39), "named": Named("least_squares", 40)}
     with start() as executor:
         parallel = run(SMALL, methods, 10, executor=executor)
+        # A checkpoint must be recognised in another process.
+        assert executor.submit(digest_of_a_study).result() == digest_of_a_study()
     assert_same(parallel, run(SMALL, methods, 10))
 
 
 @pytest.mark.parametrize("threads", [False, True])
 def test_an_interrupted_study_resumes_and_extends(tmp_path, monkeypatch, threads):
-    path, methods = tmp_path / "new" / "study.jsonl", {"z": interruptible}
+    path, methods = tmp_path / "new" / "study", {"z": interruptible}
     monkeypatch.setitem(CALLS, "made", 0)
     monkeypatch.setitem(CALLS, "allowed", 18)
     with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
         run(TWO, methods, 10, checkpoint=path, executor=pool if threads else None)
-    with path.open("a") as file:
-        file.write('["other", 8, {"z": [{"z"')
+    (path / "set-cut-short.partial").write_text('["other", 8, {"z": [{"z"')
     CALLS["allowed"] = np.inf
     resumed = run(TWO, methods, 10, checkpoint=path)
     assert CALLS["made"] == 20
@@ -218,32 +225,37 @@ def test_an_interrupted_study_resumes_and_extends(tmp_path, monkeypatch, threads
     ],
 )
 def test_a_checkpoint_of_another_study_is_refused_untouched(tmp_path, change, named):
-    path = tmp_path / "study.jsonl"
+    path = tmp_path / "study"
     study = {"settings": SMALL, "methods": {"z": lambda data: z_interval(data, 2.5)}}
     run(**study, replications=2, checkpoint=path)
-    before = path.read_bytes()
+    before = {file: file.read_bytes() for file in path.iterdir()}
     with pytest.raises(ValueError, match=f"different study.*{named}"):
         run(**study | change, replications=2, checkpoint=path)
-    assert path.read_bytes() == before
+    assert {file: file.read_bytes() for file in path.iterdir()} == before
 
 
-def test_a_file_that_is_no_checkpoint_is_refused_untouched(tmp_path):
+def test_a_file_or_folder_that_is_no_checkpoint_is_refused_untouched(tmp_path):
     (path := tmp_path / "notes.txt").write_text("my notes")
-    with pytest.raises(ValueError, match="not the checkpoint"):
-        run(SMALL, {"z": z_interval}, 2, checkpoint=path)
+    for checkpoint in path, tmp_path:
+        with pytest.raises(ValueError, match="not the checkpoint"):
+            run(SMALL, {"z": z_interval}, 2, checkpoint=checkpoint)
+    assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "my notes"
 
 
-def test_a_fingerprint_sees_every_value_and_is_the_same_in_a_new_process():
+def test_a_digest_sees_every_value_and_a_functions_closure():
     X = np.zeros((2000, 3))
-    assert fingerprint(X) != fingerprint(np.where(np.arange(2000)[:, None] == 1000, 1e-12, X))
-    assert len({fingerprint(Pipeline(ni.penalties.MCP(gamma))) for gamma in (3, 3.0, 4)}) == 2
-    assert len({fingerprint((lambda z: lambda data: z)(k)) for k in (1, 2)}) == 2
-    value = "[lambda x: x in {'a', 'b', 'c'}, ni.studies.Setting(*ni.datasets.diabetes()[:1], [1])]"
-    imports = "import numpyro_immersion as ni; from numpyro_immersion.studies.fingerprint import *"
-    script = f"{imports}; print(fingerprint({value}))"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert printed.stdout.decode().strip() == fingerprint(eval(value))
+    assert digest(X) != digest(np.where(np.arange(2000)[:, None] == 1000, 1e-12, X))
+    assert len({digest(Pipeline(ni.penalties.MCP(gamma))) for gamma in (3, 3, 4)}) == 2
+    assert len({digest((lambda z: lambda data: z)(k)) for k in (1, 1, 2)}) == 2
+
+
+def test_a_count_response_is_analysed_as_one():
+    setting = Setting(RandomDesign(400, 2)(0), [0.5], "poisson", intercept=1)
+    study = run({"a": setting}, {"pipeline": Pipeline(draws=99), "dense": "dense"}, 3).squeeze()
+    X = np.c_[setting.design, np.ones(400)]
+    errors = np.linalg.inv(X.T * np.exp(X @ [0.5, 0, 1]) @ X).diagonal()[:2] ** 0.5
+    np.testing.assert_allclose(study["length"] / errors, 3.92, rtol=0.15)
 
 
 def test_a_failure_stops_the_study_unless_it_is_to_be_counted(tmp_path):
@@ -284,7 +296,7 @@ def test_a_failure_stops_the_study_unless_it_is_to_be_counted(tmp_path):
         (lambda: run(SMALL, ["least_squares"], executor=4), "executor must be"),
         (lambda: run(SMALL, {"m": lambda data: 1}), "must return a table"),
         (lambda: run(SMALL, {"m": lambda data: z_interval(data).rename({0: "q"})}), "not the coef"),
-        (lambda: run({"a": Setting(RandomDesign(9, 2), [], "logistic")}, "horseshoe"), "Gaussian"),
+        (lambda: run({"a": Setting(RandomDesign(9, 2), [], "logistic")}, "split"), "Gaussian"),
     ],
 )
 def test_bad_input_is_refused(call, message):

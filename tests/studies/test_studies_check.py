@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpyro_immersion.design.families import FAMILIES
-from numpyro_immersion.studies.approximation import normal_approximation
-from scipy import stats
+import statsmodels.api as sm
+from scipy import special, stats
 
 import numpyro_immersion as ni
+
+SAMPLING = {"draws": 199, "chains": 1}
 
 
 @pytest.fixture
@@ -17,49 +18,105 @@ def data(rng):
 
 
 def fit(X, y, sampler=None, **options):
-    dense = ni.sample_conjugate(X, y, draws=199, chains=1, **sampler or {})
-    return ni.immerse(dense, X, **options)
+    return ni.immerse(ni.sample_conjugate(X, y, **SAMPLING, **sampler or {}), X, **options)
 
 
-def test_debiased_intervals_check_out_as_least_squares(data):
-    X, y = data
-    result = fit(X, y, lam=0.5)
-    checked = ni.check_coverage(result, X, 0.8, "debiased", replications=50)
-    assert checked.index.equals(ni.summary(result).index)
-    np.testing.assert_allclose(checked["coverage"], 0.8, atol=3.5 * np.sqrt(0.16 / 50))
-    errors = (
-        result["posterior"]["sigma"].median().item()
-        * np.linalg.inv(79 * np.cov(X.T)).diagonal() ** 0.5
-    )
-    np.testing.assert_allclose(checked["length"], 2 * stats.t.ppf(0.9, 75) * errors, rtol=0.05)
-    uncalibrated = ni.check_coverage(result, X, 0.8, "none", replications=10)
-    assert uncalibrated["coverage"].iloc[0] < 0.3
+def bare(trace):
+    """The draws, as if from a sampler that the library does not know."""
+    return {name: values.values[0] for name, values in trace.posterior.data_vars.items()}
 
 
-def test_each_replication_is_the_users_own_three_calls(data, rng):
-    X = pd.DataFrame(data[0], columns=list("abcd")).assign(f=rng.choice(list("uvw"), 80))
-    weights, seen = rng.uniform(0.5, 2, 80), []
-    sampler = {"weights": weights, "robust": True}
-    options = {"penalty": ni.penalties.MCP(4), "lam": "cv", "folds": 3, "lam_grid": [0.1, 0.3, 1]}
-    options |= {"keep": "c", "groups": [["a", "d"]], "standardize": False}
-    result = fit(X, data[1], sampler, **options)
+def assert_replays(result, X, sample, options, **arguments):
+    """Both the recorded sampler and `refit` give the table of the user's own three calls."""
+    seen = []
 
     def refit(y, seed):
         seen.append((y, seed))
-        return ni.sample_conjugate(X, y, draws=199, chains=1, seed=seed, **sampler)
+        return sample(y, seed)
 
-    checked = ni.check_coverage(result, X[X.columns[::-1]], replications=1)
-    own = ni.check_coverage(result, X, replications=1, refit=refit)
+    checked = ni.check_coverage(result, X[X.columns[::-1]], replications=1, **arguments)
+    own = ni.check_coverage(result, X, replications=1, refit=refit, **arguments)
     y, seed = seen[0]
-    table = ni.summary(ni.immerse(refit(y, seed), X, seed=seed, **options))
+    table = ni.summary(ni.immerse(sample(y, seed), X, seed=seed, **options))
     for found in (checked, own):
+        assert found.index.equals(table.index)
         np.testing.assert_allclose(found["length"], table["upper"] - table["lower"], rtol=1e-5)
         np.testing.assert_allclose(found["inclusion"], table["inclusion"])
+        assert list(found["coverage"]) == list(found["truth"].between(table.lower, table.upper))
+    return y
+
+
+@pytest.mark.parametrize("case", ["default", "clusters", "tuned"])
+def test_each_replication_is_the_users_own_three_calls(data, rng, case):
+    X = pd.DataFrame(data[0], columns=list("abcd")).assign(f=rng.choice(list("uvw"), 80))
+    sampler, options = {}, {"cluster": np.arange(80) // 4} if case == "clusters" else {}
+    arguments = dict(options)
+    if case == "tuned":
+        sampler = {"weights": rng.uniform(0.5, 2, 80) * (np.arange(80) > 0), "robust": True}
+        options = {"penalty": ni.penalties.MCP(4), "keep": "c", "groups": [["a", "d"]]}
+        options |= {"lam": "bic", "standardize": False}
+
+    def sample(y, seed):
+        return ni.sample_conjugate(X, y, seed=seed, **SAMPLING, **sampler)
+
+    assert_replays(ni.immerse(sample(data[1], 0), X, **options), X, sample, options, **arguments)
+
+
+def test_cross_validation_is_rerun_with_as_many_folds(data):
+    X, options = pd.DataFrame(data[0], columns=list("abcd")), {"lam": "cv", "folds": 3}
+
+    def sample(y, seed):
+        return ni.sample_conjugate(X, y, seed=seed, **SAMPLING)
+
+    assert_replays(ni.immerse(sample(data[1], 0), X, **options), X, sample, options)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "binomial", "poisson", "negative_binomial"])
+def test_a_generalised_model_is_simulated_from_its_law_and_replayed(rng, family):
+    X = pd.DataFrame(rng.normal(size=(1000, 2)), columns=["a", "b"])
+    rows = {"offset": rng.normal(size=1000)} | ({"trials": 4} if family == "binomial" else {})
+
+    def law(eta, alpha=2.0):
+        if family == "negative_binomial":
+            return stats.nbinom(alpha, alpha / (alpha + np.exp(eta)))
+        if family == "poisson":
+            return stats.poisson(np.exp(eta))
+        return stats.binom(rows.get("trials", 1), special.expit(eta))
+
+    def sample(y, seed):
+        return ni.sample_glm(X, y, family, seed=seed, draws=39, chains=1, **rows)
+
+    dense = sample(law(X["a"] + rows["offset"]).rvs(random_state=rng), 0)
+    y = assert_replays(ni.immerse(dense, X), X, sample, {})
+    mean = {name: draws.mean(axis=0) for name, draws in bare(dense).items()}
+    truth = law(X.values @ mean["beta"] + mean["intercept"] + rows["offset"], mean.get("alpha"))
+    uniform = truth.cdf(y) - rng.random(1000) * truth.pmf(y)
+    assert stats.kstest(uniform, "uniform").pvalue > 0.001
+
+
+def test_the_default_keeps_its_level_where_a_tight_prior_ruins_the_credible_interval(data):
+    X, y = data
+    result = fit(X, y, {"prior_precision": 20.0})
+    default = ni.check_coverage(result, X, 0.8, replications=150, draws=39)
+    assert default["coverage"].min() > 0.8 - 3 * np.sqrt(0.16 / 150)
+    credible = ni.check_coverage(result, X, 0.8, "debiased", replications=20)
+    assert credible["coverage"].iloc[0] < 0.3
+
+
+def test_the_residuals_reveal_unequal_variances_which_the_default_allows_for(rng):
+    X = rng.normal(size=(300, 2))
+    result = fit(X, X[:, 0] + X[:, 0] ** 2 * rng.normal(size=300), lam=0.01)
+    default, general = (
+        ni.check_coverage(result, X, 0.95, name, errors="residuals", replications=100, draws=39)
+        for name in ("auto", "general")
+    )
+    least = 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100)
+    assert general["coverage"].min() < 0.8 < least < default["coverage"].min()
 
 
 def test_the_truths(data):
     X, y = data
-    result = fit(X, y)
+    result = fit(X, y, terms=[0, 1])
 
     def truth(choice):
         return ni.check_coverage(result, X, replications=1, truth=choice)["truth"].to_numpy()
@@ -72,58 +129,52 @@ def test_the_truths(data):
 
 
 def test_a_wide_design_is_checked_against_a_sparse_truth(rng):
-    X = rng.normal(size=(100, 200))
-    result = ni.immerse(
-        ni.sample_conjugate(X, 5 * X[:, 0] + rng.normal(size=100), draws=39, chains=1)
-    )
-    checked = ni.check_coverage(result, X, replications=2)
+    X = rng.normal(size=(50, 60))
+    dense = ni.sample_conjugate(X, 5 * X[:, 0] + rng.normal(size=50), draws=39, chains=1)
+    checked = ni.check_coverage(ni.immerse(dense), X, replications=2)
     assert checked.attrs["truth"] == "sparse"
     assert checked["truth"].iloc[0] == pytest.approx(5, abs=0.6)
     assert checked["selected"].iloc[0] == 1
 
 
-def test_the_residuals_reveal_unequal_variances(rng):
-    X = rng.normal(size=(300, 2))
-    result = fit(X, X[:, 0] + X[:, 0] ** 2 * rng.normal(size=300), lam=0.01)
-    checked = ni.check_coverage(result, X, errors="residuals", replications=60)
-    assert checked["coverage"].iloc[0] < 0.8 < checked["coverage"].iloc[1]
-
-
-@pytest.mark.parametrize("name", ["bernoulli", "binomial", "poisson", "negative_binomial"])
-def test_generalised_linear_models(rng, name):
-    X, family, offset = rng.normal(size=(300, 2)), FAMILIES[name], rng.normal(size=300) / 2
-    given = {role: np.array(4.0) for role in family.parameters}
-    y = family.sample(X[:, 0] / 2 + offset, given, rng)
-    dense = normal_approximation(family, X, y, 399, 0, parameters=given, offset=offset)
-    rows = {"y": y, "offset": offset, "trials": given.get("trials")}
-    alpha = {"alpha": 4.0} if "alpha" in given else None
-    result = ni.immerse(dense, X, family=name, family_parameters=alpha, **rows)
-    checked = ni.check_coverage(result, X, 0.95, "debiased", replications=8, **rows)
-    np.testing.assert_allclose(checked["length"], 3.92 * dense["beta"].std(axis=0), rtol=0.15)
-    assert checked["coverage"].mean() > 0.7
-    assert "normal approximation" in checked.attrs["caption"]
+def test_another_samplers_logistic_trace_gets_a_stand_in(rng):
+    X, offset = rng.normal(size=(1000, 2)), rng.normal(size=1000)
+    rows = {"y": rng.binomial(1, special.expit(X[:, 0] + offset)), "offset": offset}
+    result = ni.immerse(bare(ni.sample_glm(X, family="bernoulli", **rows, **SAMPLING)), X, **rows)
+    checked = ni.check_coverage(result, X, 0.8, "debiased", replications=5, **rows)
+    theirs = sm.GLM(rows["y"], sm.add_constant(X), sm.families.Binomial(), offset).fit()
+    np.testing.assert_allclose(checked["length"], 2 * 1.282 * theirs.bse[1:], rtol=0.1)
+    assert "flat prior" in checked.attrs["caption"]
     with pytest.raises(ValueError, match="offset="):
         ni.check_coverage(result, X)
 
 
-def test_a_stand_in_that_is_unlike_the_users_posterior_is_reported(data):
+def test_a_response_with_no_events_is_drawn_again(rng):
+    X = rng.normal(size=(30, 1))
+    result = ni.immerse(ni.sample_glm(X, np.arange(30) == 0, "bernoulli", **SAMPLING), X)
+    assert ni.check_coverage(result, X, replications=5, draws=39).notna().all(axis=None)
+
+
+def test_a_stand_in_that_is_unlike_the_users_posterior_is_refused(data):
     X, y = data
 
-    def samples(y, seed=0, **prior):
-        posterior = ni.sample_conjugate(X, y, draws=199, chains=1, seed=seed, **prior)["posterior"]
-        names = {"w": "beta", "a": "intercept", "sigma": "sigma"}
-        return {own: posterior[name].values[0] for own, name in names.items()}
+    def samples(y, seed=0, prior_precision=20.0):
+        return bare(
+            ni.sample_conjugate(X, y, seed=seed, prior_precision=prior_precision, **SAMPLING)
+        )
 
-    flat = ni.check_coverage(ni.immerse(samples(y), X, y=y), X, y=y, replications=1)
-    assert flat.index[0] == "w[0]"
-    assert "flat prior" in flat.attrs["caption"]
-    shrunk = ni.immerse(samples(y, prior_precision=20), X, y=y)
-    with pytest.warns(ni.ImmersionWarning, match="refit="):
-        ni.check_coverage(shrunk, X, y=y, replications=1)
-    checked = ni.check_coverage(
-        shrunk, X, replications=5, refit=lambda y, seed: samples(y, seed, prior_precision=80)
+    flat = ni.immerse(samples(y, prior_precision=0), X, y=y)
+    assert (
+        "flat prior"
+        in ni.check_coverage(flat, X, 0.95, "general", y=y, replications=1).attrs["caption"]
     )
-    assert checked["coverage"].iloc[0] == 0
+    model = {"model": ni.conjugate_model, "model_args": data}
+    model["model_kwargs"] = {"prior_precision": 20.0}
+    shrunk = ni.immerse(samples(y), **model)
+    with pytest.raises(ValueError, match="refit="):
+        ni.check_coverage(shrunk, calibration="debiased", **model)
+    own = ni.check_coverage(shrunk, calibration="debiased", refit=samples, replications=5, **model)
+    assert own["coverage"].iloc[0] < 0.5
 
 
 def test_a_numpyro_model_supplies_the_rows(data):
@@ -133,11 +184,24 @@ def test_a_numpyro_model_supplies_the_rows(data):
     pd.testing.assert_frame_equal(by_model, ni.check_coverage(result, X, replications=2), rtol=1e-4)
 
 
+def test_a_check_resumes_from_the_same_analysis_made_again(data, tmp_path):
+    X, y = data
+    ni.check_coverage(fit(X, y), X, replications=2, checkpoint=tmp_path)
+    resumed = ni.check_coverage(fit(X, y), X, replications=3, checkpoint=tmp_path)
+    pd.testing.assert_frame_equal(resumed, ni.check_coverage(fit(X, y), X, replications=3))
+    with pytest.raises(ValueError, match="different study"):
+        ni.check_coverage(fit(X, y, lam=0.1), X, replications=3, checkpoint=tmp_path)
+
+
 def test_bad_input_is_refused(data):
     X, y = data
     result = fit(X, y)
+    alone = ni.immerse(bare(ni.sample_conjugate(X, y, **SAMPLING)), coefficients="beta")
+    clustered = fit(X, y, cluster=np.arange(80) // 4)
     for arguments, options, message in [
         ((ni.sample_conjugate(X, y), X), {}, "not a result of immerse"),
+        ((alone, X), {}, "no reference"),
+        ((clustered, X), {}, "cluster="),
         ((result, X[:-1]), {}, "79 rows"),
         ((result,), {}, "X is missing"),
         ((result, X + 1), {}, "not the design"),
