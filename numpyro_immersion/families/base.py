@@ -79,6 +79,10 @@ class Family(ABC):
         """
         return np.sqrt(1 + divergence)
 
+    def noise_per_loss(self, given: Given) -> float:
+        """How much of a projection's loss the dispersion must take up."""
+        return 1.0
+
     @property
     def label(self) -> str:
         return self.name + f" ({self.link} link)" * (self.link != self.links[0])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from ..solver import Array
 from ..solver.geometry import namespace
@@ -73,6 +74,10 @@ class StudentT(Family):
 
     def sample(self, eta: np.ndarray, given: Given, rng: np.random.Generator) -> np.ndarray:
         return eta + given["sigma"] * rng.standard_t(given["nu"], eta.shape)
+
+    def noise_per_loss(self, given: Given) -> float:
+        """What is dropped has light tails, so this much gives it the same central 95%."""
+        return float((ndtri(0.975) / stdtrit(np.mean(given["nu"]), 0.975)) ** 2)
 
 
 class Gamma(Family):

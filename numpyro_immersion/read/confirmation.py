@@ -73,6 +73,8 @@ class _Scores(NamedTuple):
     centre: np.ndarray  # of the columns, weighted by information
     dispersion: tuple[np.ndarray, np.ndarray]
     rows: int
+    # Each draw's mean offset, which the intercept trades against, if it varies by draw.
+    offset: np.ndarray | None = None
 
 
 def judge(model: TableModel, posterior: xr.Dataset) -> Verdict:
@@ -139,6 +141,9 @@ def _row_scores(model: TableModel, law: Law) -> _Scores:
         centre,
         (own.sum(axis=1, keepdims=True), noise.sum(keepdims=True)),
         int(np.count_nonzero(law.counts)),
+        model.offset @ weights / weights.sum()
+        if model.offset is not None and model.offset.ndim == 2
+        else None,
     )
 
 
@@ -147,10 +152,12 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
     if not all(np.isfinite(part).all() for part in (*found.level, *found.columns)):
         return Verdict(False, True)
     some = spread_draws(posterior, 10 * MOST_DRAWS)
-    beta, intercept = (
-        _at_mean_noise(specification, posterior, n, some)
-        for n in (layout.coefficients, layout.free)
-    )
+    beta, intercept = (by_draw(posterior, n, some) for n in (layout.coefficients, layout.free))
+    intercept = intercept if found.offset is None else intercept + found.offset[some, None]
+    sigma = specification.parameters.get("sigma")
+    if isinstance(sigma, str) and not layout.block_dim:
+        precision = by_draw(posterior, [sigma], some) ** -2.0
+        beta, intercept = (_at_mean_precision(values, precision) for values in (beta, intercept))
     p, is_single = beta.shape[1], layout.block_dim is None
     share = efficiency(posterior, layout.coefficients)
     used = min(share * draw_count(posterior), len(found.level[0]))
@@ -191,6 +198,7 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
             np.median(raw * beta.var(axis=0) / precision[:p]) * len(beta) / (len(beta) - p - 2)
         )
     columns = direction(scores[:, varies], information[varies], width)
+    pull = float(scores.mean(axis=0) @ beta.mean(axis=0)) if is_single else 0.0
     # A prior that ties several vectors together can pull them either way.
     pushed = (
         is_single and (columns.shift * np.sign(beta.mean(axis=0)[varies]) < -columns.slack).any()
@@ -214,28 +222,20 @@ def _verdict(specification: Specification, posterior: xr.Dataset, found: _Scores
     too_large = bool(noise.shift[0] > MONTE_CARLO_ERRORS * noise.slack)
     if specification.dispersion:
         is_held = noise.shift[0] > noise.slack
-        contradicted |= bool(
-            noise.is_wide or noise.shift[0] < -noise.slack or (is_held and not noise.width < 1)
-        )
+        # A prior in units of sigma raises it by as much as it pulls on the coefficients.
+        raised = max(pull, 0) / np.sqrt(information[0]) if specification.dispersion == sigma else 0
+        is_raised = noise.shift[0] + raised < -noise.slack
+        contradicted |= bool(noise.is_wide or is_raised or (is_held and not noise.width < 1))
         is_free |= noise.is_free
     narrowed |= noise.is_narrow
     return Verdict(is_free and not contradicted, contradicted or not narrowed, too_large, distance)
 
 
-def _at_mean_noise(
-    specification: Specification, posterior: xr.Dataset, names: Sequence[str], draws: np.ndarray
-) -> np.ndarray:
-    """Draws whose spread, which is in proportion to sigma, is that of the mean information."""
-    values, sigma = by_draw(posterior, names, draws), specification.parameters.get("sigma")
-    if not isinstance(sigma, str) or specification.layout.block_dim:
-        return values
-    precision = by_draw(posterior, [sigma], draws) ** -2.0
+def _at_mean_precision(values: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """Draws spread in proportion to their own sigma. These have that of the mean information."""
     mean = (values * precision).sum(axis=0) / precision.sum()
-    return np.where(
-        np.ptp(values, axis=0),
-        mean + (values - mean) * np.sqrt(precision / precision.mean()),
-        values,
-    )
+    rescaled = mean + (values - mean) * np.sqrt(precision / precision.mean())
+    return np.where(np.ptp(values, axis=0), rescaled, values)
 
 
 def chance_factor(effective: float) -> float:

@@ -256,6 +256,7 @@ class _Graph:
 
     def add(self, name: str, expression: Any) -> None:
         self.outputs[name] = self._copy(expression)
+        self._functions = {key: own for key, own in self._functions.items() if name not in key}
 
     def run(
         self, values: Arrays, held: Collection[str], anchors: Arrays | None, names: list[str]

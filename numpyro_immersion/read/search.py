@@ -25,7 +25,7 @@ from .base import (
     stored_log_likelihood,
 )
 from .confirmation import Verdict, judge, lack_of_mixing, misses_the_signal
-from .matching import find_variable, scalar_names
+from .matching import INTERCEPT_NAMES, find_variable, scalar_names
 from .table import TableModel
 
 USUAL_NAMES = {
@@ -106,6 +106,8 @@ def parameter_choices(
     found = {k: v if isinstance(v, str) else float(v) for k, v in usual.items() if v is not None}
     yield found
     if family.dispersion and family.dispersion not in given:
+        # Without its intercept, a model's residuals are about as large as that is.
+        taken += [name for name in scalars if name.lower() in INTERCEPT_NAMES]
         spare = [name for name in scalars if name not in taken and name not in found.values()]
         yield from (found | {family.dispersion: name} for name in spare[:MOST_SPARE])
 

@@ -11,7 +11,8 @@ from ..design.labels import match_names, row_labels
 from ..design.limits import check_entries
 from ..design.tables import TableLike, as_frame
 from ..families import Law
-from ..read import Request, model_for_new_rows
+from ..read import Request, model_for_new_rows, source_of
+from ..read.formula import Formula
 from ..result import SOLVER, Result
 from ..traces.containers import SAMPLE_DIMS, Trace
 from ..traces.layout import draw_count, flatten, with_coords
@@ -55,8 +56,8 @@ def predict(
     Returns
     -------
     Dataset
-        For an ordinal or categorical model, `mu` holds the probabilities along `category`. For a
-        censored one it is the mean before censoring.
+        For an ordinal or categorical model, `mu` holds the probabilities along `category`, and
+        `y` numbers the categories from 0. For a censored one `mu` is the mean before censoring.
 
     Examples
     --------
@@ -88,11 +89,14 @@ def predict(
     dataset = with_coords(
         {"mu": mu, "y": y}, posterior.drop_dims(["obs", "category"], errors="ignore")
     )
+    if law.family.vector:
+        is_formula = model is not None and source_of(model) == "bambi"
+        names = list(Formula(model).response.levels) if is_formula else range(len(mean))
+        dataset = dataset.assign_coords(category=names)
     labels, count = row_labels(X_new), dataset.sizes["obs"]
-    labelled = labels is not None and labels.nlevels == 1 and len(labels) == count
-    return dataset.assign_coords(
-        obs=labels.to_numpy() if labels is not None and labelled else range(count)
-    )
+    if labels is not None and labels.nlevels == 1 and len(labels) == count:
+        return dataset.assign_coords(obs=labels.to_numpy())
+    return dataset.assign_coords(obs=range(count))
 
 
 def new_law(

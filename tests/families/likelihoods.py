@@ -11,6 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 from fits import laplace, log_density
 from scipy import special, stats
 
@@ -431,7 +432,7 @@ CASES = [
         ),
         None,
         lambda e, v: pymc_censored(
-            pm.Weibull.dist(v.alpha, np.exp(e) / pm.math.gamma(1 + 1 / v.alpha)), v
+            pm.Weibull.dist(v.alpha, np.exp(e) / pt.gamma(1 + 1 / v.alpha)), v
         ),
         response="censored(y, status)",
         limit=2.0,

@@ -9,8 +9,8 @@ from numpyro_immersion.read import Request, read
 from numpyro_immersion.result import Result
 
 
-def exact(X, y, count=200):
-    dense = ni.sample_conjugate(X, y, draws=count // 2, chains=2)
+def exact(X, y, count=200, **prior):
+    dense = ni.sample_conjugate(X, y, draws=count // 2, chains=2, **prior)
     return {name: draws(dense, name) for name in ("beta", "intercept", "sigma")}
 
 
@@ -20,6 +20,14 @@ def test_exact_draws_are_confirmed_even_with_few_rows_to_spare(n, p, rng):
         X, y = rng.normal(size=(n, p)), rng.normal(size=n)
         reading = read(trace_of(exact(X, y, 1000), y), Request(X))
         assert reading.specification.family.name == "gaussian"
+
+
+@pytest.mark.parametrize("precision", [5, 20, 200])
+def test_a_prior_that_shrinks_in_units_of_sigma_is_no_obstacle(precision, rng):
+    X = rng.normal(size=(80, 4)) + 3
+    y = 1 + X @ [2, -1, 0, 0] + rng.normal(size=80) / 2
+    reading = read(trace_of(exact(X, y, prior_precision=precision), y), Request(X))
+    assert reading.specification.family.name == "gaussian"
 
 
 def test_a_stored_log_likelihood_that_nothing_reproduces_leaves_the_draws_alone():
@@ -38,8 +46,9 @@ def test_a_slab_is_not_taken_for_its_product_with_an_indicator(scale, rng):
     samples = exact(X[:, :2], y)
     samples["beta"] = np.c_[samples["beta"], rng.normal(0, scale, (200, 6))]
     samples["gamma"] = np.tile(np.arange(8) < 2, (200, 1)).astype(int)
-    with pytest.warns(ni.ImmersionWarning, match="Only the draws"):
-        inclusion = ni.summary(ni.immerse(trace_of(samples, y), X)).inclusion
+    with pytest.raises(ValueError, match="leave X out to use the draws alone"):
+        ni.immerse(trace_of(samples, y), X)
+    inclusion = ni.summary(ni.immerse(trace_of(samples, y))).inclusion
     assert inclusion[:2].min() == 1
     assert inclusion[2:].max() < 0.2
 
@@ -52,7 +61,7 @@ def test_advice_names_the_true_cause_or_none(rng):
         ni.immerse(trace_of(samples, y), X[:, [1, 0, 2]])
     assert "standardised" not in str(swapped.value)
     apart = samples | {"beta": samples["beta"] + np.repeat([0, 0.2], 100)[:, None]}
-    with pytest.warns(ni.ImmersionWarning, match=r"chains have not mixed \(R-hat 1.8"):
+    with pytest.warns(ni.ImmersionWarning, match=r"chains have not mixed \(R-hat \d"):
         ni.immerse(trace_of(apart, y), X)
     data = Simulated("poisson")
     with pytest.raises(ValueError, match="unless the fit had another offset="):

@@ -123,7 +123,7 @@ def test_unseen_random_effects_leave_the_draws_alone_and_nothing_pretends_to_kno
         result = ni.immerse(trace_of(samples, y, np.zeros((200, 120))), X)
     assert ni.summary(result).selected.tolist() == [True, False, False]
     assert not hasattr(result, "log_likelihood")
-    with pytest.raises(ValueError, match="needs the likelihood.*model="):
+    with pytest.raises(ValueError, match=r"needs the likelihood.*model="):
         ni.predict(result, X)
     with pytest.raises(ValueError, match="whole linear predictor"):
         ni.immerse(trace_of(samples, y), coefficients="beta", log_likelihood=True)
@@ -144,7 +144,7 @@ def test_random_effects_as_an_offset_for_each_draw(mixed):
 @pytest.mark.parametrize("source", ["draws", "non-centred", "centred"])
 def test_varying_intercepts_follow_so_that_x_need_not_be_centred(mixed, source):
     samples, X, group, y = mixed
-    X = X + [10, 50, -20]
+    X = X + np.array([10, 50, -20])
     alpha = samples["alpha"] - samples["beta"] @ [10, 50, -20]
     samples = {"beta": samples["beta"], "sigma": samples["sigma"], "u": samples["u"]}
     samples |= {"mean": alpha, "levels": alpha[:, None] + samples["u"]}

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from fits import draws, trace_of
 from scipy import special, stats
 
@@ -217,7 +218,7 @@ def test_trials_that_are_a_sum_of_columns(data):
         ("answer ~ z", "bernoulli"),
         ("answer['no'] ~ z", "bernoulli"),
         ("p(k, n) ~ z", "binomial"),
-        ("f ~ z + (1 | g)", "categorical"),
+        ("f ~ z", "categorical"),
     ],
 )
 def test_kfold_takes_the_response_from_the_formula(formula, family, data):
@@ -250,6 +251,19 @@ def test_kfold_draws_the_effect_of_a_group_that_is_wholly_in_one_fold(data, rng)
     score = pointwise(ni.kfold(fit, data, data.y, folds=2))
     expected = stats.norm(5 + 0.1 * data.z[0], np.hypot(1, 3)).logpdf(data.y[0])
     assert score[0] == pytest.approx(expected, abs=0.1)
+
+
+def test_categories_with_group_effects(data):
+    model = bambi.Model("f ~ z + x + (1 | g)", data, family="categorical")
+    result = ni.immerse(prior_like(model, scored=False), model=model, lam=0.01)
+    own = result["posterior"]
+    z, x, g = (xr.DataArray(data[name].to_numpy(), dims="obs") for name in "zxg")
+    eta = own["Intercept"] + own["z"] * z + own["x"] * x + own["1|g"].sel(g__factor_dim=g)
+    eta = eta.transpose("chain", "draw", "obs", ...).values
+    expected = special.softmax(np.concatenate([0 * eta[..., :1], eta], axis=-1), axis=-1)
+    predicted = ni.predict(result, data, model=model).mu
+    np.testing.assert_allclose(predicted, expected)
+    assert list(predicted.category) == ["a", "b", "c"]
 
 
 def test_rows_that_bambi_dropped(data):

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as statsmodels
 from fits import draws, trace_of
 
 import numpyro_immersion as ni
@@ -105,7 +106,7 @@ def test_correlated_random_slopes_that_are_not_centred(rng):
     covariance = np.linalg.inv(design.T @ design + np.diag([0] * 3 + [1] * 24))
     v = rng.multivariate_normal(covariance @ design.T @ y, covariance, 200)
     samples = {"level": v[:, 0], "beta": v[:, 1:3], "z": v[:, 3:].reshape(200, 2, 12)}
-    samples["L"] = [2, 0.3, 0.6] + rng.normal(0, [0.02, 0.2, 0.01], (200, 3))
+    samples["L"] = rng.normal([2, 0.3, 0.6], [0.02, 0.2, 0.01], (200, 3))
     with pm.Model() as model:
         x, index = pm.Data("X", X), pm.Data("group", group)
         L = pm.LKJCholeskyCov("L", 2, 2, pm.HalfNormal.dist(2), store_in_trace=False)[0]
@@ -114,8 +115,11 @@ def test_correlated_random_slopes_that_are_not_centred(rng):
         pm.Normal("y", mean, 1, observed=y)
     result = ni.immerse(samples, model=model)
     table = ni.summary(result)
-    assert table.selected.tolist() == [True, False]
-    assert 3.5 < (table.upper - table.lower).iloc[0] / np.sqrt(covariance[1, 1]) < 6
+    far = abs(samples["beta"]) > 2 * np.sqrt(covariance.diagonal()[1:3])
+    np.testing.assert_allclose(table.inclusion, far.mean(axis=0), atol=0.1)
+    mixed = statsmodels.MixedLM(y, design[:, :3], group, design[:, :2]).fit()
+    errors = np.linalg.norm(Result(result).references[0].root, axis=0)[:2]
+    np.testing.assert_allclose(errors, mixed.bse_fe[1:], rtol=0.1)
     np.testing.assert_array_equal(draws(result, "L"), samples["L"])
     for new, message in ({"X": X[:3]}, "same rows"), ({"X": X[:1], "group": [12]}, "fitted groups"):
         with pytest.raises(ValueError, match=message):

@@ -223,5 +223,5 @@ def test_prediction_intervals_of_a_submodel_take_up_what_it_drops(family):
         # Ties among counts are broken at random.
         ranks = (drawn < y[500:]).sum(0) + rng.random(1000) * ((drawn == y[500:]).sum(0) + 1)
         covered.append(np.mean(abs(ranks / 401 - 0.5) < 0.475))
-    print(family, np.mean(covered))
+    print(f"{family}: {np.mean(covered):.3f} of new rows covered")
     assert 0.93 <= np.mean(covered) <= 0.97
