@@ -51,7 +51,10 @@ def aligned(values: Any, wanted: pd.Index | None, name: str, other: str = "X") -
             f"{other} and {name} have different indexes, so their rows cannot be paired. Give them "
             f"the same index, or pass {name}.to_numpy() to pair them by position."
         )
-    return values[order] if isinstance(values, xr.DataArray) else values.iloc[order]
+    if isinstance(values, xr.DataArray):
+        # As a NumPy array, since xarray cannot index one of pandas' text arrays.
+        return values.copy(data=values.values)[order]
+    return values.iloc[order]
 
 
 def row_keys(index: pd.Index) -> np.ndarray:
