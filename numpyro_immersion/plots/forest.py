@@ -129,7 +129,9 @@ def plot_forest(
             )
         if ratios:
             table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
-        _print_numbers(ax, table, has_inclusion, size, style["color"] if count > 1 else None)
+        _print_numbers(
+            ax, table, ratios, has_inclusion, size, style["color"] if count > 1 else None
+        )
     ax.set_xlim(limits)
     if scale == "row":
         ax.set_xticks([0], ["1" if ratios else "0"])
@@ -243,7 +245,12 @@ def _draw(
 
 
 def _print_numbers(
-    ax: Axes, table: pd.DataFrame, has_inclusion: bool, size: float, colour: str | None
+    ax: Axes,
+    table: pd.DataFrame,
+    ratios: bool,
+    has_inclusion: bool,
+    size: float,
+    colour: str | None,
 ) -> None:
     style = {"fontsize": size, "color": colour}
     for row in table.to_dict("records"):
@@ -253,7 +260,7 @@ def _print_numbers(
         text = (
             "several columns"
             if np.isnan(row["estimate"])
-            else interval_text(row["estimate"], row["lower"], row["upper"], unit)
+            else interval_text(row["estimate"], row["lower"], row["upper"], unit, ratios)
         )
         canvas.beside(ax, row["y"], (1 + 6 * has_inclusion) * size, text, **style)
 

@@ -53,9 +53,11 @@ def _shorten(name: str, end: int) -> str:
     return kept + (rest if len(rest) <= 6 else f"…{rest[-5:]}")
 
 
-def interval_text(estimate: float, lower: float, upper: float, unit: float) -> str:
+def interval_text(
+    estimate: float, lower: float, upper: float, unit: float, ratios: bool = False
+) -> str:
     """The three numbers, to the second digit of `unit`."""
-    shown = [rounded(value, unit).replace("inf", "∞") for value in (estimate, lower, upper)]
+    shown = [rounded(value, unit, ratios).replace("inf", "∞") for value in (estimate, lower, upper)]
     return "{}  [{}, {}]".format(*shown).replace("-", "\N{MINUS SIGN}")
 
 

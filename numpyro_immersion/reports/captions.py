@@ -13,7 +13,8 @@ from .calibration import CREDIBLE
 
 NO_CLAIM = "credible intervals, with no coverage claimed"
 # Methods whose draws are no posterior, and whose intervals are confidence intervals.
-FREQUENTIST = {"least squares": "least-squares fit", "bootstrap lasso": "bootstrap lasso"}
+BOOTSTRAP = "bootstrap lasso"
+FREQUENTIST = {"least squares": "least-squares fit", BOOTSTRAP: BOOTSTRAP}
 # Among p coefficients, chains that are fine exceed this R-hat by chance, by up to CHANCE + 2 log p
 # over their length.
 WORST_R_HAT, CHANCE = 1.05, 15

@@ -10,6 +10,7 @@ import xarray as xr
 from ..result import Result
 from ..traces.containers import Trace
 from .captions import check_chains, is_exact
+from .table import Table
 
 
 def read_by(by: str) -> bool:
@@ -95,8 +96,10 @@ def model_probabilities(
     """
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1; got {top}.")
-    reader, names, _ = open_result(result, var_names, filter_vars)
-    return visited_models(reader, names, read_by(by), top)
+    reader, names, notes = open_result(result, var_names, filter_vars)
+    table = visited_models(reader, names, read_by(by), top)
+    table.attrs["caption"] = "\n".join(notes)
+    return table
 
 
 def visited_models(
@@ -108,7 +111,7 @@ def visited_models(
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)
     sizes = selected[first].sum(axis=1)
     order = np.lexsort((first, sizes, -counts))[:top]
-    return pd.DataFrame(
+    return Table(
         {
             "model": [tuple(compress(labels, row)) for row in selected[first[order]].tolist()],
             "size": sizes[order],

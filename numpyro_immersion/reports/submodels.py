@@ -18,16 +18,17 @@ from ..immersion.structure import read_structure
 from ..models.refitting import own_sampler, with_draws
 from ..penalties import PrunedLasso
 from ..read import Reading, Request, read
+from ..result import FIT
 from ..threads import blas_for
-from ..traces.containers import Trace
+from ..traces.containers import Trace, unpack
 from ..traces.elpd import largest_good_k, smoothed_weights
-from ..traces.layout import draw_count
-from .captions import check_chains
+from ..traces.layout import draw_count, size
+from .captions import BOOTSTRAP, check_chains
 from .nested import Nested, Path
 from .table import Table
 
 Refit = Callable[[np.ndarray], Trace]
-MOST_REFITS = 10
+MOST_REFITS, FEWEST_DRAWS = 10, 100
 # Few rows are cheap to score, and their importance weights need the most draws.
 USUAL_ENTRIES, USUAL_DRAWS = 2**19, (1000, 4000)
 # Weights that all stay under this multiple of their mean need no smoothing, which is slow.
@@ -77,8 +78,8 @@ def submodels(
         Whether to repeat the search. Without that, the scores of small sizes are too high.
     refit
         A function from a mask of the rows to keep to a dense trace fitted to them. It serves the
-        rows whose importance weights are unreliable, in at most ten calls. The library's own
-        samplers need none. Without it, such rows are named and left out of the scores.
+        rows whose importance weights are unreliable, in at most ten calls. `sample_conjugate` and
+        `sample_glm` need none. Without it, such rows are named and left out of the scores.
     folds, seed
         For K-fold cross-validation of all rows by `refit`: the number of folds, or each row's.
     draws
@@ -112,7 +113,7 @@ def submodels(
     >>> list(table["term"][1:3])
     ['bmi', 'ltg']
     """
-    for name, value, least in ("max_size", max_size, 0), ("draws", draws, 100):
+    for name, value, least in ("max_size", max_size, 0), ("draws", draws, FEWEST_DRAWS):
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     reading = _read(trace, X, arguments)
@@ -134,11 +135,13 @@ def submodels(
             np.full((len(path.terms) + 1, rows.n), np.nan),
             np.full((rows.n, len(path.terms)), -1),
         )
-        if folds is None:
+        reason = _why_no_weights(reading)
+        if folds is None and reason is None:
             _score_by_weights(scores, fit, path, validate)
         left = np.flatnonzero(np.isnan(scores.dense))
         if len(left) == rows.n and refit is None:
-            raise ValueError(f"Importance sampling is unreliable for most of the rows. {REMEDY}")
+            since = f", since {reason}" if reason else ""
+            raise ValueError(f"Importance sampling is unreliable for most rows{since}. {REMEDY}")
         if len(left) < rows.n:
             labels = np.arange(len(left)) % MOST_REFITS
             scheme = "leave-one-out cross-validation"
@@ -150,7 +153,7 @@ def submodels(
             for label in np.unique(labels):
                 tested = left[labels == label]
                 mask = ~np.isin(np.arange(total), positions[tested])
-                again = with_draws(reading, refit(mask))
+                again = _with_refit(reading, refit(mask))
                 other = Nested(again, settings, draws, np.flatnonzero(mask[positions]))
                 _score_by_refit(scores, fit, other, tested, None if validate else path)
 
@@ -189,6 +192,22 @@ def _read(trace: Trace, X: TableLike, arguments: dict[str, Any]) -> Reading:
             "model as model=."
         )
     return reading
+
+
+def _why_no_weights(reading: Reading) -> str | None:
+    if FIT in reading.groups and reading.groups[FIT].attrs["method"] == BOOTSTRAP:
+        return "bootstrap draws are not a posterior"
+    if draw_count(reading.posterior) < FEWEST_DRAWS:
+        return f"there are under {FEWEST_DRAWS} draws"
+    return None
+
+
+def _with_refit(reading: Reading, trace: Trace) -> Reading:
+    """What a refit stored for each of its own rows is left out, to be computed again for all."""
+    posterior, layout = unpack(trace)["posterior"], reading.specification.layout
+    others = set(posterior) & set(reading.posterior) - {*layout.names, *layout.followers}
+    by_row = [n for n in others if size(posterior, [str(n)]) != size(reading.posterior, [str(n)])]
+    return with_draws(reading, posterior.drop_vars(by_row))
 
 
 def _score_by_weights(scores: _Scores, fit: Nested, path: Path, validate: bool) -> None:
@@ -256,10 +275,10 @@ def _suggest(by_size: np.ndarray, dense: np.ndarray) -> tuple[int, str]:
         return best, f"No size is {yardstick}. Size {best} scores best; raise max_size for more."
     gaps, errors = _gaps(by_size, by_size[best])
     enough = matches & (gaps + 2 * errors >= 0)
-    size = int(enough.argmax()) if enough.any() else int(matches.argmax())
-    if size != matches.argmax():
+    suggested = int(enough.argmax()) if enough.any() else int(matches.argmax())
+    if suggested != matches.argmax():
         yardstick += f", and within two of size {best}, which scores best"
-    return size, f"Size {size} is the smallest that is {yardstick}."
+    return suggested, f"Size {suggested} is the smallest that is {yardstick}."
 
 
 def _tabulate(
@@ -270,8 +289,8 @@ def _tabulate(
     gaps, errors = _gaps(by_size, dense)
     suggested, caption = _suggest(by_size, dense)
     stability = np.full(len(gaps), np.nan)
-    for size, term in enumerate(path.terms if validate else [], 1):
-        stability[size] = (orders[:, :size] == term).any(axis=1).mean()
+    for step, term in enumerate(path.terms if validate else [], 1):
+        stability[step] = (orders[:, :step] == term).any(axis=1).mean()
     columns = {
         "term": pd.Series([None, *names], dtype=object),
         "elpd": by_size.sum(axis=1),

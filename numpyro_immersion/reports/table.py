@@ -41,8 +41,9 @@ class Table(pd.DataFrame):
                 pd.to_numeric(plain[end], errors="coerce") for end in ("lower", "upper")
             )
             lengths = (upper.astype(float) - lower.astype(float)).to_numpy()
+        ratios = bool(self.attrs.get("exponentiated"))
         texts = [
-            [_cell(column, value, length) for column, value in zip(plain.columns, row)]
+            [_cell(column, value, length, ratios) for column, value in zip(plain.columns, row)]
             for row, length in zip(plain.astype(object).to_numpy(), lengths)
         ]
         cells = pd.DataFrame(texts, plain.index, plain.columns, dtype=object)
@@ -84,9 +85,11 @@ class Table(pd.DataFrame):
         return table and f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{caption}</p></div>'
 
 
-def _cell(column: object, value: object, length: float) -> str:
+def _cell(column: object, value: object, length: float, ratios: bool) -> str:
+    if column == "term" and isinstance(value, str) and value.count(" + ") > 1 and len(value) > 50:
+        return f"{value.partition(' + ')[0]} + {value.count(' + ')} more"
     if isinstance(value, tuple):
-        if len(value) > MOST_NAMED:
+        if column == "terms" and len(value) > MOST_NAMED:
             return f"{value[0]}, {value[1]}, ..., {value[-1]} ({len(value)} terms)"
         return ", ".join(map(str, value))
     if not isinstance(value, float | np.floating):
@@ -101,14 +104,18 @@ def _cell(column: object, value: object, length: float) -> str:
         return f"{value:#.2g}" if value else "<1e-300"
     if column in ("elpd", "elpd_diff", "se_diff"):
         return f"{value:z.1f}"
-    return rounded(float(value), length if column in IN_UNITS else np.nan)
+    return rounded(float(value), length if column in IN_UNITS else np.nan, ratios)
 
 
-def rounded(value: float, unit: float = np.nan) -> str:
-    """To the second digit of `unit`, or else to three digits. What is not zero never looks it."""
+def rounded(value: float, unit: float = np.nan, is_ratio: bool = False) -> str:
+    """To the second digit of `unit`, or else to three digits.
+
+    What is not zero never looks it, and a ratio keeps at least two digits.
+    """
     if value == 0 or not np.isfinite(value):
         return "0" if value == 0 else str(value)
     size = int(np.floor(np.log10(abs(value))))
+    unit = min(unit, abs(value)) if is_ratio else unit
     place = min(int(np.floor(np.log10(unit))) - 1, size) if 0 < unit < np.inf else size - 2
     if place >= -5 and size < 6:
         return f"{value:.{max(-place, 0)}f}"

@@ -96,6 +96,15 @@ def test_a_logistic_model_and_a_reordered_result(rng):
     pd.testing.assert_frame_equal(ni.discoveries(result.sel(feature=list(X)[::-1]), 0.01), found)
 
 
+def test_long_sets_are_shortened_only_in_print(rng):
+    X = named(rng.normal(size=(100, 1)).repeat(12, axis=1))
+    dense = ni.sample_conjugate(X, X["x0"] + rng.normal(size=100), draws=100)
+    found, sizes = ni.discoveries(ni.immerse(dense, X)), ni.submodels(dense, X)
+    assert found["terms"][0] == tuple(X) == tuple(sizes["term"][1].split(" + "))
+    assert "x0, x1, ..., x11 (12 terms)" in repr(found)
+    assert "x0 + 11 more" in repr(sizes)
+
+
 def test_nothing_found_and_nothing_known(rng):
     X = rng.normal(size=(50, 1))
     empty = ni.discoveries(result_of(X, rng.normal(size=50)), 1e-6)

@@ -127,6 +127,8 @@ def test_ratios_are_the_exponentials(with_factor):
     draws = np.exp(with_factor[0]["posterior"]["beta"])
     np.testing.assert_allclose(ratios["mean"], draws.mean(["chain", "draw"]))
     assert "Ratios" in repr(ratios)
+    ratios.iloc[0, :3] = [7.43, 1.24, 19.2]
+    assert list(ratios.cells().iloc[0, :3]) == ["7.4", "1.2", "19"]
 
 
 def test_what_is_not_identified_is_named_and_unbounded(diabetes, analyse):

@@ -182,7 +182,9 @@ def test_every_kind_of_family_scores_as_its_projected_draws_do(label, monkeypatc
         numpyro.sample("y", law, obs=y.astype(int) if (y % 1 == 0).all() else y)
 
     each = [{name: a[k] for name, a in case.samples.items()} for k in range(100)]
-    trace = trace_of(case.samples, y, np.array([case.law(draw).logp(y) for draw in each]))
+    stored = np.array([case.law(draw).logp(y) for draw in each])
+    dims = {"beta": ("feature", "category")[: case.samples["beta"].ndim - 1]}
+    trace = trace_of(case.samples, y, stored, dims, {"feature": NAMES})
     arguments = {"model": model, "model_args": (data[NAMES],)}
     # These draws are few, and both scores are to have every row.
     monkeypatch.setattr("numpyro_immersion.reports.submodels.largest_good_k", lambda draws: np.inf)
@@ -266,6 +268,26 @@ def test_unreliable_rows_are_refitted_or_named(rng):
     assert "Refits scored 1 of the 80 rows" in ni.submodels(dense, X).attrs["caption"]
 
 
+def test_a_models_refits_may_store_values_for_their_own_rows(rng):
+    X = rng.normal(size=(60, 2))
+    y = X[:, 0] + rng.normal(size=60)
+
+    def model(X):
+        beta = numpyro.sample("beta", dist.Normal(0, 100).expand([2]))
+        mu = numpyro.deterministic("mu", numpyro.sample("intercept", dist.Normal()) + X @ beta)
+        numpyro.sample("y", dist.Normal(mu, numpyro.sample("sigma", dist.HalfNormal())), obs=y)
+
+    def fit(mask):
+        dense = ni.sample_conjugate(X[mask], y[mask], draws=250)
+        samples = {name: draws(dense, name) for name in ("beta", "intercept", "sigma")}
+        mu = samples["intercept"][:, None] + samples["beta"] @ X[mask].T
+        return trace_of(samples | {"mu": mu}, y[mask])
+
+    table = ni.submodels(fit(slice(None)), model=model, model_args=(X,), refit=fit, folds=3)
+    expected = ni.submodels(ni.sample_conjugate(X, y), X, folds=3)
+    np.testing.assert_allclose(table["elpd"], expected["elpd"], atol=0.6)
+
+
 def test_a_level_that_a_fold_lacks_ends_its_search_sooner(rng):
     X = pd.DataFrame({"x": rng.normal(size=50), "rare": np.arange(50) == 4, "one": 1.5})
     y = X["x"] + 6 * X["rare"] + rng.normal(size=50)
@@ -308,6 +330,8 @@ def test_what_cannot_be_scored_is_refused(rng, diabetes, diabetes_dense, diabete
         (trace, {"X": X, "max_size": -1}, "max_size must be"),
         (trace, {"X": X, "draws": 5}, "draws must be"),
         (diabetes_sparse, {"X": X}, "dense trace"),
+        (trace.isel(draw=slice(20)), {"X": X, "family": "gaussian"}, "under 100 draws"),
+        (ni.baselines.bootstrap_lasso(X, y, lam=2.0, draws=100), {"X": X}, "not a posterior"),
     ]:
         with pytest.raises(ValueError, match=message):
             ni.submodels(source, **options)
