@@ -21,28 +21,25 @@ validation:
   anchors: warn
 nav:
   - Getting started: index.md
+  - How to:
+      - Read a trace or a model: traces.md
+      - Bring your data: data.md
+      - Report and plot: reports.md
+      - Find submodels and discoveries: submodels.md
+      - Choose an interval: calibration.md
+      - Choose a map and a lam: maps.md
+      - Predict and validate: prediction.md
+      - Compare with other methods: comparison.md
+      - Condition on selection: selective.md
+      - Check coverage on your design: studies.md
   - The method: method.md
-  - How to choose:
-      - A map: maps.md
-      - A lam: lam.md
-      - A calibration: calibration.md
-  - Guides:
-      - Traces and models: traces.md
-      - Prediction: prediction.md
-      - More predictors than rows: wide.md
-      - Regions, contrasts and limits: regions.md
-      - Plots: plots.md
-      - Other methods: comparison.md
-      - Post-selection intervals: selective.md
-      - Large data: large-data.md
-      - Simulation studies: studies.md
-  - The papers:
+  - The evidence:
+      - Inclusion and coverage: evidence.md
+      - Performance: performance.md
       - Pal & Ghosal: pal-ghosal.md
       - Kivaranovic & Leeb: kivaranovic-leeb.md
   - Reference:
       - API: api.md
       - The saved format: format.md
-      - Limits: limits.md
-      - Performance: performance.md
       - Architecture: architecture.md
       - Changelog: changelog.md

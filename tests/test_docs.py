@@ -1,9 +1,11 @@
 """The code in the README and the manual runs, a page at a time."""
 
+import doctest
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import numpyro_immersion as ni
@@ -22,6 +24,23 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for block in PAGES[page]:
         exec(compile(block, page, "exec"), namespace)
+    plt.close("all")
+
+
+DOCUMENTED = {
+    f"{module.__name__}.{name}": value
+    for module in (ni, ni.baselines, ni.selective, ni.studies)
+    for name in module.__all__
+    if ">>>" in ((value := getattr(module, name)).__doc__ or "")
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_docstrings_example_prints_what_it_shows(name):
+    example = doctest.DocTestParser().get_doctest(
+        DOCUMENTED[name].__doc__, {"ni": ni, "np": np}, name, None, 0
+    )
+    assert doctest.DocTestRunner().run(example).failed == 0
     plt.close("all")
 
 

@@ -10,6 +10,7 @@ import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from problems import cold_seconds, diabetes, duration, header, row, seconds, simulated
 
 import numpyro_immersion as ni
@@ -18,6 +19,7 @@ import numpyro_immersion as ni
 def calls(X, y):
     dense = ni.sample_conjugate(X, y)
     sparse = ni.immerse(dense, X)
+    logistic = ni.sample_glm(X, y > np.median(y), "bernoulli")
     theta, gram = dense.posterior["beta"].values, np.cov(X.T)
     with_likelihood = ni.sample_conjugate(X, y, draws=250, log_likelihood=True)
     scored = ni.immerse(with_likelihood, X)
@@ -34,19 +36,20 @@ def calls(X, y):
     return {
         "sufficient_stats": lambda: ni.sufficient_stats(X, y),
         "sample_conjugate": lambda: ni.sample_conjugate(X, y),
+        "sample_glm": lambda: ni.sample_glm(X, y > np.median(y), "bernoulli"),
         "immerse": lambda: ni.immerse(dense, X),
+        "immerse (logistic)": lambda: ni.immerse(logistic, X, progressbar=False),
         'immerse(lam="cv")': lambda: ni.immerse(dense, X, lam="cv", progressbar=False),
         "project": lambda: ni.project(theta, gram, float(sparse.immersion["lam"])),
         "summary": lambda: ni.summary(sparse),
         "intervals": lambda: ni.intervals(sparse),
-        'intervals(calibration="sharp")': lambda: ni.intervals(sparse, calibration="sharp"),
+        "submodels": lambda: ni.submodels(dense, X),
+        "discoveries": lambda: ni.discoveries(sparse),
         "credible_region": lambda: ni.credible_region(sparse),
         "inclusion_probabilities": lambda: ni.inclusion_probabilities(sparse),
         "model_probabilities": lambda: ni.model_probabilities(sparse),
         "inclusion_path": lambda: ni.inclusion_path(sparse, progressbar=False),
         "predict": lambda: ni.predict(sparse, X),
-        "credibility_level": lambda: ni.credibility_level(0.95, np.linspace(0, 4, X.shape[1])),
-        "limiting_coverage": lambda: ni.limiting_coverage(0.95, np.linspace(0, 4, X.shape[1])),
         "loo": lambda: ni.loo(scored, with_likelihood),
         "kfold": lambda: ni.kfold(fit, X, y, folds=5),
         "check_coverage": lambda: ni.check_coverage(sparse, X, replications=10, progressbar=False),
@@ -63,7 +66,6 @@ def calls(X, y):
         "plot_inclusion": drawn(ni.plot_inclusion),
         "plot_models": drawn(ni.plot_models),
         "plot_path": drawn(ni.plot_path, ni.inclusion_path(sparse, 8, progressbar=False)),
-        "plot_tuning": drawn(ni.plot_tuning),
     }
 
 
@@ -80,23 +82,28 @@ def cold_and_warm(call):
 
 
 def growth():
-    header("p = 100, AR(0.7)", "`sample_conjugate`", "`immerse`", "`summary`", "`immerse`'s memory")
-    for rows, draws in (20_000, 1000), (20_000, 10_000), (200_000, 1000):
-        X, y = simulated(rows, 100, 0.7)
-        print_growth(X, y, draws)
+    """The whole analysis, with ten times as much of one thing."""
+    base = {"rows": 2000, "draws": 100, "levels": 10}
+    header("family", "2,000 rows, 400 draws, 10 levels", *(f"10x the {name}" for name in base))
+    for family in "gaussian", "bernoulli", "negative_binomial":
+        least = analysis_seconds(family, **base)
+        larger = [analysis_seconds(family, **base | {k: 10 * v}) for k, v in base.items()]
+        row(family, duration(least), *(f"{time / least:.1f}x" for time in larger))
 
 
-def print_growth(X, y, draws):
-    dense = ni.sample_conjugate(X, y, draws=draws)
-    sparse = ni.immerse(dense, X)
-    steps = [
-        lambda: ni.sample_conjugate(X, y, draws=draws),
-        lambda: ni.immerse(dense, X),
-        lambda: ni.summary(sparse),
-    ]
-    result = sum(sparse[g]["beta"].nbytes for g in ("posterior", "dense_posterior", "selection"))
-    memory = f"{peak_megabytes(steps[1]):.0f} MB, for a result of {result / 1e6:.0f} MB"
-    row(f"{len(X):,} rows, {4 * draws:,} draws", *(duration(seconds(s)) for s in steps), memory)
+def analysis_seconds(family, rows, draws, levels):
+    rng, (X, y) = np.random.default_rng(0), simulated(rows, 10, 0.7)
+    X = pd.DataFrame(X).add_prefix("x").assign(site=pd.Categorical(rng.integers(levels, size=rows)))
+    if family == "gaussian":
+        dense = ni.sample_conjugate(X, y, draws=draws)
+    else:
+        y = (
+            y + 3 * rng.logistic(size=rows) > 0
+            if family == "bernoulli"
+            else rng.poisson(np.exp(y / 4))
+        )
+        dense = ni.sample_glm(X, y, family, draws=draws)
+    return seconds(lambda: ni.summary(ni.immerse(dense, X, progressbar=False)))
 
 
 def main():

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 import numpyro_immersion as ni
-from numpyro_immersion import compilation
 
 SIGNALS = (-2, -1.5, 0.5, 1, 2)
 
@@ -48,7 +47,7 @@ def seconds(function, repeats=3):
 def cold_seconds(function):
     """The time of a call that finds nothing compiled."""
     jax.clear_caches()
-    compilation.compiled.cache_clear()
+    ni.compilation.compiled.cache_clear()
     return seconds(function, 1)
 
 

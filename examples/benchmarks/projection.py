@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from problems import (
     cold_seconds,
-    diabetes,
     duration,
     header,
     quadratic_diabetes,
@@ -22,30 +21,26 @@ from problems import (
 import numpyro_immersion as ni
 
 PROBLEMS = {
-    "500 x 20, independent": partial(simulated, 500, 20),
-    "500 x 100, AR(0.7)": partial(simulated, 500, 100, 0.7),
-    "2000 x 500, AR(0.7)": partial(simulated, 2000, 500, 0.7),
-    "diabetes, 442 x 10": diabetes,
+    "500 x 24, independent": partial(simulated, 500, 24),
+    "500 x 96, AR(0.65)": partial(simulated, 500, 96, 0.65),
+    "2000 x 480, AR(0.65)": partial(simulated, 2000, 480, 0.65),
     "diabetes squared, 442 x 64": quadratic_diabetes,
     "913 x 237, equicorrelated 0.5": partial(simulated, 913, 237, shared=0.5, seed=1),
 }
 
 
-def pipeline(X, y):
-    return ni.summary(ni.immerse(ni.sample_conjugate(X, y), X, progressbar=False))
-
-
 def ours(X, y, folder, rules):
-    """For each rule: our warm and cold times, the share of non-zeros, and the saved problem."""
-    dense = ni.sample_conjugate(X, y)
+    """For each rule: the times of `immerse` and of the solver, the non-zeros, and the problem."""
+    dense, Z = ni.sample_conjugate(X, y), (X - X.mean(axis=0)) / X.std(axis=0)
+    theta = dense.posterior["beta"].values.reshape(-1, X.shape[1]) * X.std(axis=0)
     for rule in rules:
         lam = float(ni.immerse(dense, X, lam=rule, progressbar=False).immersion["lam"])
-        project = partial(ni.immerse, dense, X, lam=lam, progressbar=False)
-        cold, warm = cold_seconds(project), seconds(project, 7)
+        immerse = partial(ni.immerse, dense, X, lam=lam, progressbar=False)
+        project = partial(ni.project, theta, Z.T @ Z / len(Z), lam)
+        cold, warm, bare = cold_seconds(immerse), seconds(immerse, 7), seconds(project, 7)
         path = Path(folder, f"{X.shape[1]}{rule}.npz")
-        theta = dense.posterior["beta"].values.reshape(-1, X.shape[1]) * X.std(axis=0)
-        np.savez(path, X=(X - X.mean(axis=0)) / X.std(axis=0), theta=theta, threshold=lam / 2)
-        yield rule, warm, cold, float(project().selection["beta"].mean()), path
+        np.savez(path, X=Z, theta=theta, threshold=lam / 2)
+        yield rule, warm, cold, bare, float((project() != 0).mean()), path
 
 
 def theirs(peer, paths):
@@ -76,19 +71,15 @@ def main():
         results = [theirs(peer, [case[-1] for case in cases]) for peer in peers]
 
     names = [peer.partition("=")[0].replace("_", "-") for peer in peers]
-    header("design", "lam", "non-zero", "`immerse`", "cold", *names)
-    for (name, rule, warm, cold, share, _), *timings in zip(cases, *results):
+    header("design", "lam", "non-zero", "`immerse`", "cold", *names, "scikit-learn over `project`")
+    for (name, rule, warm, cold, bare, share, _), *timings in zip(cases, *results):
         ratios = [
             f"{t / warm:,.{0 if t > 20 * warm else 1}f}x" + "*" * (reached > 1e-5)
             for t, reached in timings
         ]
-        row(name, rule, f"{share:.0%}", duration(warm), duration(cold), *ratios)
+        cells = f"{share:.0%}", duration(warm), duration(cold)
+        row(name, rule, *cells, *ratios, f"{timings[0][0] / bare:.1f}x")
     print("\n*: the peer stopped at a residual above 1e-5.")
-
-    header("design", "sample, tune, project, summarise", "scikit-learn's projection at Cp", "ratio")
-    for (name, make), (peer, _) in zip(problems.items(), results[0][::2]):
-        whole = seconds(partial(pipeline, *make()))
-        row(name, duration(whole), duration(peer), f"{peer / whole:.2g}x")
 
 
 if __name__ == "__main__":

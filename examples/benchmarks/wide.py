@@ -29,13 +29,12 @@ def main():
     quick = "--quick" in sys.argv
     methods = {
         "hidimstat": desparsified,
-        "ours, 4,000 draws": immersion,
-        "ours, 400 draws": lambda X, y: immersion(X, y, 100),
+        "ours": immersion,
     }
     header(
         "n x p, AR(0.7)", "method", "time", "speed-up", "signals", "zeros", "length", "data sets"
     )
-    for n, p, count in [(50, 80, 2)] if quick else [(100, 200, 12), (200, 1000, 4)]:
+    for n, p, count in [(50, 80, 2)] if quick else [(100, 200, 12), (200, 1000, 3)]:
         truth, times = np.r_[SIGNALS, np.zeros(p - 5)], {}
         immersion(*simulated(n, p, seed=count), 100)
         for name, method in methods.items():

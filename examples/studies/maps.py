@@ -1,71 +1,47 @@
-"""Coverage, length and selection of every map, in linear, logistic and Poisson regression.
+"""Each map under each rule for lam: the Brier score of inclusion, and the risk of prediction.
 
-    python examples/studies/maps.py [--quick] [--replications N] [--checkpoint DIR]
+    python examples/studies/maps.py [--quick] [--replications N] [--only TEXT ...]
 
-The logistic and Poisson draws are not from MCMC, but from the normal approximation at the maximum
-likelihood fit. They reach `immerse` as a dict of samples.
+The figures are means over the designs. Risk is that of the posterior mean, over least squares.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from itertools import product
 
 import numpy as np
-import pandas as pd
-from _shared import INDEPENDENT, SIGNALS, cell, luck, run, show, six_settings, worst
+from _command import MarkdownTable, chosen_designs
+from inclusion import DESIGNS, projected
 
-from numpyro_immersion.penalties import BY_NAME
-from numpyro_immersion.studies import Pipeline, Setting
+import numpyro_immersion as ni
 
-DRAWS = 399
-
-
-@dataclass(frozen=True)
-class InPairs:
-    """A map under which neighbouring columns enter and leave in pairs."""
-
-    penalty: str
-
-    def __call__(self, data):
-        groups = np.arange(len(data.beta)) // 2
-        return Pipeline(self.penalty, draws=DRAWS, options={"groups": groups})(data)
+DRAWS, RULES = 100, ("universal", "bic", "cp")
+NAMES = ["crime, 47 x 15", "diabetes, 442 x 10", "independent, 500 x 20"]
+NAMES += ["independent, 200 x 15, weak", "AR(0.7), 200 x 15"]
 
 
-def dense(data):
-    """The equal-tailed intervals of the draws that every map starts from."""
-    trace = data.dense(DRAWS)
-    beta = trace["beta"] if data.family else trace["posterior"]["beta"].values[0]
-    tail = (1 - data.coverage) / 2
-    lower, upper = np.quantile(beta, [tail, 1 - tail], axis=0, method="weibull")
-    return pd.DataFrame({"lower": lower, "upper": upper})
+def scores(design, count):
+    """For each map and rule, the Brier score and the risk."""
+    totals, centred = defaultdict(float), np.asarray(design.X - design.X.mean())
+    least_squares = 0.0
+    for seed in range(count):
+        y = design.response(np.random.default_rng(seed))
+        arguments = design.arguments(y, DRAWS, seed)
+        least_squares += np.sum((centred @ (np.linalg.lstsq(centred, y)[0] - design.beta)) ** 2)
+        for name, rule in product(ni.penalties.BY_NAME, RULES):
+            draws = projected(arguments, penalty=name, lam=rule)
+            brier = np.mean(((draws != 0).mean(axis=0) - (design.beta != 0)) ** 2)
+            risk = np.sum((centred @ (draws.mean(axis=0) - design.beta)) ** 2)
+            totals[name, rule] += np.array([brier, risk])
+    return {key: total / [count, least_squares] for key, total in totals.items()}
 
 
 def main():
-    settings = six_settings() | {
-        "logistic": Setting(INDEPENDENT, np.divide(SIGNALS, 2), "logistic"),
-        "Poisson": Setting(INDEPENDENT, np.divide(SIGNALS, 5), "poisson", intercept=0.5),
-    }
-    maps = {name: Pipeline(name, draws=DRAWS) for name in BY_NAME}
-    maps["lasso, in pairs"] = InPairs("lasso")
-    methods = maps | {"dense": dense}
-    study = run("maps", __doc__, settings, methods, 1000, 2, reference="dense")
-    print(
-        f"Each fit has {DRAWS} draws. The logistic and Poisson draws are the normal approximation "
-        "at the maximum likelihood fit. 'dense' is the equal-tailed interval of the dense draws."
-    )
-
-    def table(title, names, entry):
-        rows = [[m, *(entry(setting=s, procedure=m) for s in settings)] for m in names]
-        show(title, ["map", *settings], rows)
-
-    def of(variable, **fixed):
-        return lambda **where: cell(study, variable, **fixed, **where)
-
-    table("Coverage of the worst coefficient", methods, lambda **where: worst(study, **where))
-    luck(study, 20)
-    table("Length over dense: signals", maps, of("relative_length", subset="signals"))
-    table("Length over dense: zeros", maps, of("relative_length", subset="zeros"))
-    table("Share of signals selected", maps, of("mean_selected", subset="signals"))
-    table("Mean inclusion of zeros", maps, of("mean_inclusion", subset="zeros"))
-    table("False share of the selected", maps, of("false_share"))
+    designs = {name: (DESIGNS[name][0], 40) for name in NAMES}
+    found = [scores(*chosen[1:]) for chosen in chosen_designs(__doc__, designs, ["diabetes"])]
+    table = MarkdownTable("map", *(f"{what}: {r}" for what in ("Brier", "risk") for r in RULES))
+    for name in ni.penalties.BY_NAME:
+        means = np.mean([[design[name, rule] for rule in RULES] for design in found], axis=0)
+        table.row(name, *means.T.ravel())
 
 
 if __name__ == "__main__":

@@ -164,4 +164,5 @@ def widening(
         lost = lost * precision * scaling.stats.weight / scaling.n
     elif not loss.is_exact:
         return np.ones(len(lost))
-    return family.widening(np.clip(share, 0, 1) * lost.clip(min=0), dispersion, information)
+    lost = lost.clip(min=0) * family.noise_per_loss(regression.given())
+    return family.widening(np.clip(share, 0, 1) * lost, dispersion, information)

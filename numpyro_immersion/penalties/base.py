@@ -18,8 +18,8 @@ class Map(ABC):
 
     # Whether the map, or its bias, can change abruptly; "general" intervals are then widened.
     jumps: ClassVar[bool] = False
-    # The rule that lam="auto" stands for.
-    auto: ClassVar[str] = "universal"
+    # The rule that lam="auto" stands for: the best for inclusion and prediction together.
+    auto: ClassVar[str] = "bic"
 
     @abstractmethod
     def apply(self, problem: Problem) -> Solution:

@@ -41,6 +41,7 @@ class AdaptiveLasso(Lasso):
 
     gamma: float = 1.0
     jumps: ClassVar[bool] = True
+    auto: ClassVar[str] = "universal"
 
     def __post_init__(self) -> None:
         if not 0 < self.gamma <= 4:
@@ -110,6 +111,7 @@ class RelaxedLasso(Map):
 
     phi: float = 0.0
     jumps: ClassVar[bool] = True
+    auto: ClassVar[str] = "cp"
 
     def __post_init__(self) -> None:
         if not 0 <= self.phi <= 1:

@@ -34,6 +34,7 @@ class PrunedLasso(Map):
     """
 
     jumps: ClassVar[bool] = True
+    auto: ClassVar[str] = "universal"
 
     def apply(self, problem: Problem) -> Solution:
         if problem.xp is not np:
