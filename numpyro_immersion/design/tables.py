@@ -203,6 +203,8 @@ def _same_width(found: Coding, expected: Coding | None) -> Coding:
         raise ValueError(
             f"X has {len(found.columns)} columns, but {len(expected.columns)} are needed: "
             f"{listing(expected.names)}."
+            + " One row goes in as a table, such as X.iloc[[0]] or X[:1]."
+            * (len(found.columns) == 1)
         )
     return found
 

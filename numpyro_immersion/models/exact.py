@@ -140,7 +140,7 @@ def sample_conjugate(
         stats,
         y=y,
         index=table.index if table else None,
-        unidentified=None if prior_precision or scaling.wide else _unidentified(scaling),
+        aliases=None if prior_precision or scaling.wide else _aliases(scaling),
         constants={"X": table and table.values, "weights": weights},
         estimate=estimate,
         log_likelihood=None if pointwise is None else pointwise.reshape(chains, draws, -1),
@@ -150,16 +150,16 @@ def sample_conjugate(
     )
 
 
-def _unidentified(scaling: Scaling) -> np.ndarray:
-    """Under the flat prior, for each coefficient and then the intercept."""
+def _aliases(scaling: Scaling) -> np.ndarray:
+    """Changes of the coefficients and then the intercept, as rows, that change no fitted value."""
     aliases, column = scaling.aliases(), scaling.intercept_column()
-    if column is not None:
-        aliases = aliases[aliases[:, column] == 0]
-    level = abs(aliases @ scaling.centre) > 1e-6 * (abs(aliases) @ abs(scaling.centre))
-    found = aliases.any(axis=0)
-    if column is not None:
-        found[column] = level.any()
-    return np.append(found, level.any()) if scaling.options.centre and column is None else found
+    level = -aliases @ scaling.centre
+    level[abs(level) <= 1e-6 * (abs(aliases) @ abs(scaling.centre))] = 0
+    if column is None:
+        return np.column_stack([aliases, level]) if scaling.options.centre else aliases
+    others = aliases[:, column] == 0
+    aliases[:, column] = level
+    return aliases[others]
 
 
 def _sandwich(

@@ -252,12 +252,21 @@ class Result:
         """One for each coefficient vector; none where the data or the likelihood were unknown."""
         return read_references(self.groups[REFERENCE]) if REFERENCE in self.groups else []
 
-    def unidentified(self, names: Sequence[str]) -> np.ndarray:
-        """Which entries can change, with others, and leave every fitted value as it is."""
-        if "unidentified" in self.record:
-            return self.by_entry(self.record["unidentified"].values != 0, names, False)
-        aliased = [reference.aliases.any(axis=0) for reference in self.references]
-        return self.by_entry(aliased or np.zeros(self.entries.shape, bool), names, False)
+    def unidentified(self, names: Sequence[str], weights: np.ndarray | None = None) -> np.ndarray:
+        """Which entries, or rows of `weights` on them, can change and leave the fit as it is."""
+        blocks = [reference.aliases for reference in self.references]
+        if "aliases" in self.record:
+            blocks = [self.record["aliases"].values]
+        places, width = self.places(names), len(self.labels(self.layout.names))
+        found = np.zeros(len(places if weights is None else weights), bool)
+        for entries, own in zip(self.entries, blocks):
+            aliases = np.zeros((len(own), width + 1))
+            aliases[:, entries] = own
+            aliases = aliases[:, places]
+            if weights is not None:
+                aliases = abs(aliases @ weights.T) > 1e-6 * (abs(aliases) @ abs(weights.T))
+            found |= aliases.any(axis=0)
+        return found
 
     def with_rows(self, regression: Regression, block: int) -> Regression:
         """The regression with the rows that the result kept of it."""

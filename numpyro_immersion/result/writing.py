@@ -42,7 +42,7 @@ def fitted_trace(
     family: Family = GAUSSIAN,
     y: np.ndarray | None = None,
     index: pd.Index | None = None,
-    unidentified: np.ndarray | None = None,
+    aliases: np.ndarray | None = None,
     constants: Mapping[str, Any] | None = None,
     estimate: Mapping[str, Any] | None = None,
     selected: np.ndarray | None = None,
@@ -55,7 +55,7 @@ def fitted_trace(
     `samples` holds `beta`, usually `intercept`, and anything else, as (chain, draw, ...); vectors
     lie along `feature`. `constants` may hold X, weights, offset and trials. `selected` marks the
     entries of `beta` that are in each draw's model, where its zeros do not show that. `index`
-    holds the labels of X's rows. `unidentified` marks the entries of `beta` and `intercept` of
+    holds the labels of X's rows. Each row of `aliases` is a change of `beta` and `intercept` of
     which neither the data nor the prior say anything.
     """
     coding = stats.coding
@@ -79,8 +79,8 @@ def fitted_trace(
     )
     if index is not None and not index.equals(pd.RangeIndex(len(index))):
         fit["row_keys"] = "obs", row_keys(index)
-    if unidentified is not None and unidentified.any():
-        fit["unidentified"] = "entry", unidentified.astype("int8")
+    if aliases is not None and len(aliases):
+        fit["aliases"] = ("alias", "entry"), aliases
     datasets = {"posterior": posterior, FIT: fit, STATISTICS: stack_statistics([stats])}
     if selected is not None:
         datasets[SELECTION] = draws_dataset({"beta": selected.astype("int8")}, dims, coords)

@@ -65,6 +65,23 @@ def test_nor_does_the_flat_priors_own_table(wards):
     assert not unbounded(ni.summary(proper))
 
 
+@pytest.mark.parametrize("const", [{}, {"const": 1}])
+def test_only_an_identified_contrast_is_bounded(wards, const):
+    X = pd.get_dummies(wards[0]).assign(**const)
+    dense = ni.sample_conjugate(X, wards[1], draws=50)
+    level = "const" if const else "intercept"
+    contrasts = {
+        "alone": {"level_high": 1},
+        "difference": {"level_high": 1, "level_low": -1},
+        "level": {level: 1},
+        "cell": {level: 1, "level_high": 1, "ward_a": 1},
+    }
+    result = ni.immerse(dense, X, lam="cp")
+    for trace, calibration in (dense, "auto"), (result, "auto"), (result, "general"):
+        found = ni.intervals(trace, calibration=calibration, contrasts=contrasts)["interval"]
+        assert np.isfinite(found.values).all(axis=1).tolist() == [False, True, False, True]
+
+
 def test_scikit_learns_sparse_dummies(wards):
     X = OneHotEncoder().fit_transform(wards[0][["ward", "level"]])
     first, second = (ni.summary(fit(x, wards[1])) for x in (X, X.toarray()))

@@ -3,6 +3,7 @@
 Each case takes a `mix`, which it applies to one axis of one input. The answer must not change.
 """
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -335,3 +336,18 @@ def test_group_numbers_are_read_one_way_in_every_call(origin):
         for own in result, Mix(0)(result, "site"):
             found = ni.predict(own, X[site == 1], index=index[site == 1])["mu"]
             np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(N),
+        pd.date_range("2020", periods=N, tz="UTC"),
+        pd.MultiIndex.from_product([range(N // 2), ["left", "right"]]),
+    ],
+)
+def test_a_saved_fit_knows_its_rows_by_any_kind_of_label(index, tmp_path):
+    predictors = X.set_axis(index)
+    conjugate(predictors, Y.values, weights=WEIGHTS.values).to_netcdf(tmp_path / "dense.nc")
+    reopened = az.from_netcdf(tmp_path / "dense.nc")
+    assert_same(ni.immerse(reopened, Mix(0)(predictors)), ni.immerse(WEIGHTED, X))
