@@ -108,7 +108,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="check that the command runs")
     parser.add_argument("--susie", action="store_true", help="add SuSiE's credible sets, from R")
-    parser.add_argument("--replications", type=int, default=200, help="data sets for each design")
+    parser.add_argument("--replications", type=int, default=100, help="data sets for each design")
     parser.add_argument("--only", default="", metavar="TEXT", help="designs whose names hold this")
     options = parser.parse_args()
     table = MarkdownTable("design", "method", "false discovery rate", "power", "mean set size")

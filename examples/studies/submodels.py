@@ -155,7 +155,7 @@ def main():
     parts = {part.__name__: part for part in (projpred, kulprit, noise, truth)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="check that the command runs")
-    parser.add_argument("--replications", type=int, default=40, help="data sets for each design")
+    parser.add_argument("--replications", type=int, default=30, help="data sets for each design")
     parser.add_argument("--only", choices=parts, help="one part")
     options = parser.parse_args()
     logging.disable(logging.WARNING)

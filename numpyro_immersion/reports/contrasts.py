@@ -40,6 +40,7 @@ def contrast_intervals(
     involved = weights.any(axis=0)
     if not result.present(every)[involved].all():
         result.whole_posterior()
+    unknown = result.unidentified(every, weights)
     weights = weights[:, involved]
     estimate = result.estimate(every)[involved] @ weights.T + 0.0
     if calibration == "auto":
@@ -56,10 +57,11 @@ def contrast_intervals(
             else equal_tailed(draws, coverage)
         )
         bounds = unbounded_where_far(bounds)
+    ends = np.where(unknown[:, None], [-np.inf, np.inf], np.stack(bounds, 1))
     return xr.Dataset(
         {
             "estimate": ("contrast", estimate),
-            "interval": (("contrast", "bound"), np.stack(bounds, 1)),
+            "interval": (("contrast", "bound"), ends),
         },
         {"contrast": titles, "bound": ["lower", "upper"]},
     )

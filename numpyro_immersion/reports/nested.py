@@ -35,6 +35,7 @@ class Path(NamedTuple):
 
     terms: list[int]
     widening: list[np.ndarray]  # for each size, the factor on each draw's dispersion
+    dropped: list[float]  # for each size, the effective number of parameters that it lacks
     rank: int
 
 
@@ -96,11 +97,12 @@ class Nested:
         family, deviations = self.regression.family, self.dense - loss.mean
         has_noise = family is not None and family.dispersion is not None
         problem = loss.problem(self.dense, 0.0, self.draws) if has_noise else None
-        path, needed, before = Path([], [], 0), 0, np.inf
+        path, needed, before = Path([], [], [], 0), 0, np.inf
         while True:
             own = deviations[:, :size]
             dropped = own - own @ search.images[0].T @ search.basis[0]
             points = search.points + deviations - np.hstack([dropped, dropped @ self._follow])
+            path.dropped.append(loss.geometry.quadratic_form(dropped).mean() / self._unit_variance)
             factor = np.ones(len(self.draws))
             if problem is not None:
                 beta, beside = scaling.outward(points[:, :size]), (points - self.dense)[:, size:]
@@ -156,7 +158,7 @@ class Nested:
     @cached_property
     def _unit_variance(self) -> float:
         """That of a step of length 1 in the loss's geometry."""
-        is_least_squares = self.coordinates.rows is self.rows and not self.loss.is_exact
+        is_least_squares = self.coordinates.rows is self.regression.rows and not self.loss.is_exact
         return 1 / self._precision.sum() if is_least_squares else self.loss.noise**2
 
     def score(

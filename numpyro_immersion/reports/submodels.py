@@ -257,19 +257,17 @@ def _term_names(fit: Nested, path: Path) -> list[str]:
 
 
 def _gaps(by_size: np.ndarray, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each size's elpd less the baseline's, and the standard error of that."""
+    """Each size's elpd less the baseline's, and the standard error of that from the rows."""
     differences = by_size - baseline
     return differences.sum(axis=1), np.sqrt(len(baseline) * differences.var(axis=1, ddof=1))
 
 
-def _suggest(by_size: np.ndarray, dense: np.ndarray) -> tuple[int, str]:
+def _suggest(by_size: np.ndarray, dense: np.ndarray, matches: np.ndarray) -> tuple[int, str]:
     """A dense model that overfits is too easy to match, so the best submodel sets a bar too.
 
     That one was picked for its score, so only a gap of two standard errors counts against a size.
     """
-    best, (gaps, errors) = int(by_size.sum(axis=1).argmax()), _gaps(by_size, dense)
-    # A submodel with every term is the dense model, but for rounding.
-    matches = gaps + errors >= -1e-6 * abs(dense).sum()
+    best = int(by_size.sum(axis=1).argmax())
     yardstick = f"within one standard error of the dense model, whose elpd is {dense.sum():.1f}"
     if not matches.any():
         return best, f"No size is {yardstick}. Size {best} scores best; raise max_size for more."
@@ -287,7 +285,11 @@ def _tabulate(
     scored = ~np.isnan(scores.dense)
     by_size, dense, orders = scores.by_size[:, scored], scores.dense[scored], scores.orders[scored]
     gaps, errors = _gaps(by_size, dense)
-    suggested, caption = _suggest(by_size, dense)
+    # The noise that the dense model fits with the dropped parameters is common to all rows, so
+    # their spread misses it. It is a chi-square, whose variance is twice its degrees of freedom.
+    errors = np.sqrt(errors**2 + 2 * np.maximum(path.dropped, 0))
+    # A submodel with every term is the dense model, but for rounding.
+    suggested, caption = _suggest(by_size, dense, gaps + errors >= -1e-6 * abs(dense).sum())
     stability = np.full(len(gaps), np.nan)
     for step, term in enumerate(path.terms if validate else [], 1):
         stability[step] = (orders[:, :step] == term).any(axis=1).mean()

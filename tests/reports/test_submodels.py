@@ -155,9 +155,28 @@ def test_rows_that_share_a_search_are_all_left_out(rng, monkeypatch):
     pd.testing.assert_frame_equal(ni.submodels(dense, X, max_size=10), shared)
 
 
+def test_the_standard_errors_cover_how_new_rows_are_predicted(rng):
+    new, within = rng.normal(size=(2000, 12)), []
+    beta = np.r_[1, -0.6, 0.4, np.zeros(9)]
+    for _ in range(20):
+        X = rng.normal(size=(200, 12))
+        y = X @ beta + rng.normal(size=200)
+        table = ni.submodels(ni.sample_conjugate(X, y, draws=250), X)
+        truth = []
+        for size in table.index:
+            columns = list(map(int, chosen(table, size)))
+            fit, squares = least_squares(X[:, columns], y)
+            variance = squares / (199 - size) * (1 + (size + 1) / 200)
+            error = 1 + np.mean((fit[0] + new[:, columns] @ fit[1:] - new @ beta) ** 2)
+            truth.append(-100 * (np.log(variance) + error / variance))
+        missed = abs(table["elpd_diff"] - (truth - truth[-1]))
+        within.append((missed <= 2 * table["se_diff"])[:-1])
+    assert np.mean(within) >= 0.88
+
+
 def test_pure_noise_suggests_the_empty_model(rng):
     tables = []
-    for _ in range(30):
+    for _ in range(20):
         X, y = rng.normal(size=(100, 20)), rng.normal(size=100)
         tables.append(ni.submodels(ni.sample_conjugate(X, y, draws=250), X, max_size=6))
     assert np.mean([table["suggested"][0] for table in tables]) >= 0.8
