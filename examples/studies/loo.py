@@ -17,10 +17,10 @@ import numpyro_immersion as ni
 ROWS = 40
 # Predictors, then the arguments of immerse. Three coefficients are 1, -0.5 and 0.25; sigma is 1.
 SETTINGS = [
-    (5, {"lam": "auto"}),
-    (20, {"lam": "auto"}),
-    (20, {"lam": "universal"}),
-    (20, {"lam": "universal", "penalty": "mcp"}),
+    (5, {}),
+    (20, {}),
+    (20, {"penalty": "lasso", "lam": "cp"}),
+    (20, {"penalty": "lasso", "lam": "universal"}),
 ]
 
 
@@ -57,7 +57,7 @@ def main():
         gaps, warned = map(np.array, zip(*(errors(p, options, seed) for seed in range(repeats))))
         cells = [f"{gap.mean():+.1f} ({np.sqrt(np.mean(gap**2)):.1f})" for gap in gaps.T]
         counts = [f"{count} of {repeats}" for count in warned.sum(axis=0)]
-        label = f"{options.get('penalty', 'lasso')}, {options['lam']}"
+        label = ", ".join(options.values()) or "the default"
         row = [p, label, cells[0], counts[0], cells[1], counts[1], cells[2]]
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 

@@ -48,6 +48,10 @@ class Family(ABC):
     def constant(self, statistic: Statistic, given: Given) -> Array:
         return 0.0
 
+    def quick_score(self, statistic: Statistic, eta: np.ndarray) -> np.ndarray | None:
+        """The kernel's derivative in closed form, for a family where that is worth having."""
+        return None
+
     @abstractmethod
     def sample(self, eta: np.ndarray, given: Given, rng: np.random.Generator) -> np.ndarray: ...
 

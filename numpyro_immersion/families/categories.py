@@ -9,6 +9,9 @@ from ..solver.geometry import namespace
 from .base import Family, Given, Statistic, is_count
 from .links import LINKS, OF_PROBABILITIES, exp, log
 
+# A difference of two probabilities near 1 is known only to its rounding error.
+FLOOR = 1e-15
+
 
 class _Choice(Family):
     vector, separable, sandwich = True, True, False
@@ -44,8 +47,24 @@ class Ordinal(_Choice):
         return LINKS[self.link].forward(location[:-1].cumsum(axis=0))
 
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
-        # A difference of two probabilities near 1 is known only to its rounding error.
-        return sum(t * log(p + 1e-15) for t, p in zip(statistic, self._probabilities(eta)))
+        return sum(t * log(p + FLOOR) for t, p in zip(statistic, self._probabilities(eta)))
+
+    @np.errstate(over="ignore")
+    def quick_score(self, statistic: Statistic, eta: np.ndarray) -> np.ndarray | None:
+        """With this many columns, copying them to JAX would take as long as the arithmetic."""
+        if self.link != "logit":
+            return None
+        below = np.negative(eta)
+        np.exp(below, out=below)
+        below += 1
+        np.reciprocal(below, out=below)
+        ratios = [
+            t / (upper - lower + FLOOR)
+            for t, (lower, upper) in zip(statistic, pairwise([0.0, *below, 1.0]))
+        ]
+        for column, (own, following) in zip(below, pairwise(ratios)):
+            column *= (1 - column) * (own - following)
+        return below
 
 
 class Categorical(_Choice):
