@@ -101,7 +101,8 @@ def _generalised_model(family: Family, prior: Prior, X: Array, y: Array) -> None
 
 def _nuts(model: tuple, warmup: int, draws: int, seed: Array, *arguments: Any) -> Samples:
     """`model` is a function and its first arguments."""
-    kernel = NUTS(partial(*model, *arguments), target_accept_prob=NUTS_ACCEPTANCE)
+    function, *first = model
+    kernel = NUTS(partial(function, *first, *arguments), target_accept_prob=NUTS_ACCEPTANCE)
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
     mcmc.run(jax.random.key(seed))
     return mcmc.get_samples() | {"diverging": mcmc.get_extra_fields()["diverging"]}

@@ -105,14 +105,15 @@ class TraceFit(Fit):
     def _t_intervals(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """From the t distribution itself, not from draws of it."""
         statistics = self.reader.statistics()[0]
-        centre = self.reader.sampler["intercept"]
+        centre = (self.reader.sampler or {}).get("intercept", True)
         half = t_half_widths(Scaling(statistics, Options(centre)), self.task.coverage)
         lower = np.where(half > 0, columns["estimate"] - half, columns["lower"])
         upper = np.where(half > 0, columns["estimate"] + half, columns["upper"])
         return {"lower": lower, "upper": upper, "selected": (lower > 0) | (upper < 0)}
 
     def score(self, X: TableLike, y: TableLike) -> Scores:
-        reader, rows, parts = self.reader, getattr(X, "iloc", X), []
+        reader, parts = self.reader, []
+        rows: Any = getattr(X, "iloc", X)
         if reader.specification.family is None:
             raise ValueError(
                 f"Its likelihood is unknown, since {reader.specification.draws_alone}. Return the "

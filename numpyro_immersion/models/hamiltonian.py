@@ -127,7 +127,7 @@ class _Walkers:
                 force = self._force(z)
                 momentum = momentum + angle / 2 * force
             density = self.posterior.log_density(self.centre + z @ self.root)
-            gain = density - self.density + (start**2 - momentum**2).sum(axis=1) / 2
+            gain = density - self.density + np.sum(start**2 - momentum**2, axis=1) / 2
             moves = np.log(self.rng.random(len(z))) < gain
             for state, new in (self.z, z), (self.force, force), (self.density, density):
                 state[moves] = new[moves]

@@ -20,6 +20,7 @@ class _Hasher(NumpyHasher):
     """`joblib.hash`, which would know a function only by its name, and refuse a lambda."""
 
     def reducer_override(self, value: Any) -> Any:
+        parts: list[Any]
         match value:
             case FunctionType():
                 cells = [cell.cell_contents for cell in value.__closure__ or ()]

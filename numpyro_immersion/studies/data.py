@@ -27,6 +27,7 @@ class DataSet(Task):
         For the method's own random numbers.
     """
 
+    seed: int = 0
     beta: np.ndarray
     linear_predictor: np.ndarray
     table: Table
@@ -40,4 +41,4 @@ def simulate(setting: Setting, seeds: np.random.SeedSequence, coverage: float) -
     y = setting.draw_response(eta, table.values, rng)
     family = setting.family.name if setting.family else "gaussian"
     seed = int(rng.integers(2**31))
-    return DataSet(X, y, family, coverage, seed, beta=beta, linear_predictor=eta, table=table)
+    return DataSet(X, y, family, coverage, seed=seed, beta=beta, linear_predictor=eta, table=table)

@@ -45,7 +45,7 @@ def recover(reader: Result, request: Request) -> Reading:
                 "or the model as model=."
             )
         constants = reader.groups.variables("constant_data") if reader.sampler else {}
-        stored = {
+        stored: dict[str, Any] = {
             k: a.values
             for k, a in constants.items()
             if k in ("weights", "offset", "trials") and getattr(request, k) is None
