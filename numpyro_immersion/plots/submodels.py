@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ..reports.table import short_term
 from . import canvas
 from .canvas import COLOURS, GREY, SMALL
 from .text import percent
@@ -34,7 +35,9 @@ def plot_submodels(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     if not isinstance(table, pd.DataFrame) or not needed <= set(table) or table.empty:
         raise ValueError("This is not a table of submodels. Call submodels(trace, X) first.")
     rows = canvas.most_relevant(np.arange(len(table)), None)
-    names = [f"{size}: + {term}" if size else "0" for size, term in table["term"].items()]
+    names = [
+        f"{size}: + {short_term(term)}" if size else "0" for size, term in table["term"].items()
+    ]
     notes = table.attrs.get("caption", "").splitlines()
     height = 1.0 + canvas.room_under(notes) + canvas.ROW_INCHES * max(len(table), 3)
     ax = canvas.axes(ax, height, 6.5 + canvas.room_for(names))

@@ -86,8 +86,8 @@ class Table(pd.DataFrame):
 
 
 def _cell(column: object, value: object, length: float, ratios: bool) -> str:
-    if column == "term" and isinstance(value, str) and value.count(" + ") > 1 and len(value) > 50:
-        return f"{value.partition(' + ')[0]} + {value.count(' + ')} more"
+    if column == "term" and isinstance(value, str):
+        return short_term(value)
     if isinstance(value, tuple):
         if column == "terms" and len(value) > MOST_NAMED:
             return f"{value[0]}, {value[1]}, ..., {value[-1]} ({len(value)} terms)"
@@ -105,6 +105,12 @@ def _cell(column: object, value: object, length: float, ratios: bool) -> str:
     if column in ("elpd", "elpd_diff", "se_diff"):
         return f"{value:z.1f}"
     return rounded(float(value), length if column in IN_UNITS else np.nan, ratios)
+
+
+def short_term(name: str) -> str:
+    """Of many terms that enter together, the first and the number of the others."""
+    first, *rest = name.split(" + ")
+    return f"{first} + {len(rest)} more" if len(rest) > 1 and len(name) > 25 else name
 
 
 def rounded(value: float, unit: float = np.nan, is_ratio: bool = False) -> str:
