@@ -1,5 +1,6 @@
-"""Share the cores between our own threads and those of BLAS, which would fight them."""
+"""Share the cores with BLAS, whose threads would fight ours, and bound the memory in use."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,9 @@ from threadpoolctl import ThreadpoolController
 CORES = cpu_count()
 # Past this many columns, BLAS's own threads gain more than they cost.
 WIDEST_SERIAL = 512
+# A full collection takes about 0.1 s, and making results of this many bytes takes far longer.
+MOST_UNCOLLECTED = 2**28
+_uncollected = 0
 
 
 @cache
@@ -47,6 +51,19 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
         return list(map(function, items))
     with limit_blas(CORES // workers), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(function, items))
+
+
+def free_dropped_trees(new_bytes: int) -> None:
+    """Call before making a tree of this size, so that those that were dropped cannot pile up.
+
+    A tree's nodes refer to each other, so only Python's collector frees it. That counts objects and
+    not bytes, and can wait for thousands of calls.
+    """
+    global _uncollected
+    if _uncollected > MOST_UNCOLLECTED and gc.isenabled():
+        _uncollected = 0
+        gc.collect()
+    _uncollected += new_bytes
 
 
 def batches(count: int, length: int) -> list[slice]:

@@ -75,6 +75,20 @@ def test_old_compiled_code_is_let_go():
     assert held() is None
 
 
+def test_dropped_results_do_not_pile_up(diabetes, monkeypatch):
+    monkeypatch.setattr("numpyro_immersion.threads.MOST_UNCOLLECTED", 2**21)
+    thresholds, held = gc.get_threshold(), []
+    # Python's own collections are put off, as its full ones are in a large process.
+    gc.set_threshold(10**9)
+    try:
+        for _ in range(12):
+            dense = ni.sample_conjugate(*diabetes, draws=2500)  # about 1 MB
+            held.append(weakref.ref(dense.posterior["beta"].values.base))
+        assert 1 <= sum(draws() is not None for draws in held) <= 4
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 FORKS = """
 import multiprocessing
 import jax.numpy as jnp
