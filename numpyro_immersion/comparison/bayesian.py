@@ -239,6 +239,7 @@ def _fit_glm(name: str, prior: Prior, data: Data, run: Run) -> Trace:
         y=y,
         index=data.table.index,
         constants={"X": data.table.values},
+        estimate={key: samples[key].mean(axis=(0, 1)) for key in ("beta", "intercept")},
         sample_stats=None if diverging is None else {"diverging": diverging},
         attrs={"kernel": run.sampler, "warmup": warmup} | checks,
     )

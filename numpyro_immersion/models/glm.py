@@ -212,6 +212,7 @@ def sample_glm(
         y=y,
         index=table.index,
         constants={"X": table.values, **columns},
+        estimate={key: samples[key].mean(axis=(0, 1)) for key in ("beta", "intercept")},
         log_likelihood=pointwise,
         attrs={"sampler": json.dumps(options)},
     )

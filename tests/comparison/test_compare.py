@@ -186,7 +186,9 @@ def test_a_fit_with_almost_no_noise_gets_the_score_of_its_predictive_law(rng):
     X = rng.normal(size=(200, 20))
     y = rng.normal(size=200) * np.linalg.norm(X, axis=1)
     samples = {"beta": rng.normal(size=(250, 4, 20)), "sigma": np.full((250, 4), 1e-3)}
-    trace = fitted_trace("spikes", samples, ni.sufficient_stats(X, y))
+    trace = fitted_trace(
+        "spikes", samples, ni.sufficient_stats(X, y), estimate={"beta": np.zeros(20)}
+    )
     scores = as_fit(trace, Task(X, y)).score(X, y).log_score
     expected = stats.norm.logpdf(y, 0, np.linalg.norm(X, axis=1))
     assert scores.mean() == pytest.approx(expected.mean(), abs=0.02)
