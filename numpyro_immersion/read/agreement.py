@@ -7,6 +7,7 @@ from ..traces.layout import by_draw, spread_draws
 from .base import CHECKED_DRAWS, Reading, Request, reproduces, stored_log_likelihood
 from .confirmation import MOST_DRAWS, chance_factor, efficiency, lack_of_mixing, variance_given
 from .program import ProgramModel, site_values
+from .pymc import PyMCProgram
 
 ADVICE = "Pass it with the data that the trace was fitted to."
 
@@ -69,8 +70,12 @@ def _check_spread(reading: Reading, law: Law) -> None:
     model, posterior, layout = reading.model, reading.posterior, reading.specification.layout
     if not isinstance(model, ProgramModel) or layout.intercept is None:
         return
+    # Only a PyMC model's data can change after its fit, and only in its pm.Data.
+    program = model.program
+    if not isinstance(program, PyMCProgram) or not program.arguments:
+        return
     values = site_values(posterior, spread_draws(posterior, CHECKED_DRAWS))
-    if (prior := model.program.prior_precision(layout.intercept, values)) is None:
+    if (prior := program.prior_precision(layout.intercept, values)) is None:
         return
     some = spread_draws(posterior, 10 * MOST_DRAWS)
     level, beta = (

@@ -52,10 +52,6 @@ class Program(ABC):
     def is_pooled(self, name: str) -> bool:
         """Whether this site's prior depends on other sites."""
 
-    def prior_precision(self, name: str, values: Arrays) -> float | None:
-        """The mean curvature of a scalar site's log prior, where the program can tell."""
-        return None
-
     @property
     def families(self) -> list[Family]:
         names = ["ordinal", "categorical"] if self.likelihood == "choice" else [self.likelihood]

@@ -148,6 +148,7 @@ class PyMCProgram(Program):
             ) from None
 
     def prior_precision(self, name: str, values: Arrays) -> float | None:
+        """The mean curvature of a scalar site's log prior; None for a deterministic site."""
         if name not in self.latent:
             return None
         site = self._graph.outputs[SITE + name]

@@ -11,6 +11,8 @@ import numpy as np
 import xarray as xr
 from numpyro.infer import MCMC
 
+from ..threads import free_dropped_trees
+
 # An `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1).
 Trace = Any
 
@@ -50,6 +52,7 @@ class Groups:
 
     def pack(self) -> Trace:
         if self.as_tree:
+            free_dropped_trees(sum(data.nbytes for data in self.datasets.values()))
             # Twice as fast as DataTree.from_dict, which copies every node again.
             tree = xr.DataTree(xr.Dataset(attrs=self.attrs))
             tree.children = {name: xr.DataTree(data) for name, data in self.datasets.items()}
