@@ -98,11 +98,28 @@ class Design:
         return special.logsumexp(each, axis=0, b=1 / len(each))
 
 
-def noise(replications):
+SIGNALS = 1, -0.7, 0.5, 0.3
+NOISE = [Design(100, 20), Design(200, 100), Design(200, 15, "bernoulli"), Design(60, 200)]
+EFFECTS = [
+    Design(100, 20, signals=SIGNALS),
+    Design(200, 50, correlation=0.7, signals=SIGNALS),
+    Design(200, 15, "bernoulli", signals=SIGNALS),
+    Design(60, 200, signals=SIGNALS),
+]
+
+
+def counted(designs, options):
+    """Each design with its number of data sets. A wide one is refitted, and so gets a third."""
+    if options.quick:
+        return [(designs[0], 2)]
+    return [(d, max(options.replications // (3 if d.n <= len(d.beta) else 1), 2)) for d in designs]
+
+
+def noise(options):
     table = MarkdownTable(
         "pure noise", "size 0 suggested", "elpd gained by size 1", "by size 5", "unvalidated"
     )
-    for design in Design(100, 20), Design(200, 100), Design(200, 15, "bernoulli"), Design(60, 200):
+    for design, replications in counted(NOISE, options):
         rng, found = np.random.default_rng(0), []
         for _ in range(replications):
             X, y = design.data(design.n, rng)
@@ -115,7 +132,7 @@ def noise(replications):
         table.row(design.name, with_error(columns[0], 2), *(with_error(c, 1) for c in columns[1:]))
 
 
-def truth(replications):
+def truth(options):
     """The truth of a size is how its projected draws predict new rows, scaled to n rows."""
     table = MarkdownTable(
         "design",
@@ -124,13 +141,7 @@ def truth(replications):
         "mean error of `elpd`",
         "unvalidated",
     )
-    signals = 1, -0.7, 0.5, 0.3
-    for design in [
-        Design(100, 20, signals=signals),
-        Design(200, 50, correlation=0.7, signals=signals),
-        Design(200, 15, "bernoulli", signals=signals),
-        Design(60, 200, signals=signals),
-    ]:
+    for design, replications in counted(EFFECTS, options):
         rng, n, found = np.random.default_rng(0), design.n, []
         for _ in range(replications):
             (X, y), new = design.data(n, rng), design.data(NEW_ROWS, rng)
@@ -163,7 +174,7 @@ def main():
     for name, part in parts.items():
         if options.only == name or not (options.only or (options.quick and name == "kulprit")):
             print()
-            part(2 if options.quick else options.replications)
+            part(options)
 
 
 if __name__ == "__main__":

@@ -95,13 +95,14 @@ def test_the_search_is_brute_force_over_terms(rng, keep):
     assert chosen(free) == forward(list(X), loss, None, keep)
 
 
+@pytest.mark.filterwarnings("ignore:Perfect separation")
 @pytest.mark.parametrize("family", ["bernoulli", "poisson"])
 def test_a_glms_search_is_brute_force_on_the_divergence(rng, family):
     X = rng.normal(size=(250, 8)) + rng.normal(size=(250, 1))
     eta = X @ [1.2, -0.9, 0.5, -0.3, 0.2, 0, 0, 0]
     law = sm.families.Poisson() if family == "poisson" else sm.families.Binomial()
     y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(1, special.expit(eta))
-    dense = ni.sample_glm(X, y, family, draws=250, log_likelihood=True)
+    dense = ni.sample_glm(X, y, family, draws=250)
     mean = law.link.inverse(draws(dense, "intercept").mean() + X @ draws(dense, "beta").mean(0))
 
     def loss(columns):
