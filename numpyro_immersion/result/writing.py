@@ -39,12 +39,12 @@ def fitted_trace(
     samples: Mapping[str, np.ndarray],
     stats: SufficientStats,
     *,
+    estimate: Mapping[str, Any],
     family: Family = GAUSSIAN,
     y: np.ndarray | None = None,
     index: pd.Index | None = None,
     aliases: np.ndarray | None = None,
     constants: Mapping[str, Any] | None = None,
-    estimate: Mapping[str, Any] | None = None,
     selected: np.ndarray | None = None,
     sample_stats: Mapping[str, np.ndarray] | None = None,
     log_likelihood: np.ndarray | None = None,
@@ -73,7 +73,7 @@ def fitted_trace(
         response=None if y is None else "y",
         reference_levels=coding.reference_levels,
     )
-    exact = {k: xr.Variable(own_dims(posterior, k), v) for k, v in (estimate or {}).items()}
+    exact = {k: xr.Variable(own_dims(posterior, k), v) for k, v in estimate.items()}
     fit = with_coords(exact, posterior).assign_attrs(
         attrs or {}, method=method, **record(specification, posterior)
     )
