@@ -12,7 +12,8 @@ __all__ = ["FAMILIES", "GAUSSIAN", "Family", "Given", "Law", "as_family"]
 
 _KINDS: list[type[Family]] = [
     *(Gaussian, StudentT, LogNormal, Gamma, Beta),
-    *(Bernoulli, Binomial, Poisson, NegativeBinomial, *WITH_ZEROS),
+    *(Bernoulli, Binomial, Poisson, NegativeBinomial),
+    *WITH_ZEROS,
     *(Ordinal, Categorical, CensoredNormal, Weibull, Exponential),
 ]
 FAMILIES = {family.name: family for family in _KINDS}
