@@ -79,7 +79,7 @@ DESIGNS = {
     "Poisson, overdispersed": (designs.doctor_visits, 1000),
     "logistic: separation": (partial(logistic, 100, 5, (-3, 1, -1), rare=8), 1000),
     "logistic: 300 x 50": (partial(logistic, 300, 50, (1, -1, 1, -1, 0.5)), 1000),
-    "multilevel: 10 groups": (partial(designs.grouped, 10), 200),
+    "multilevel: 10 groups": (partial(designs.grouped, 10), 400),
     "multilevel: 40 groups": (partial(designs.grouped, 40), 200),
     "wide: 100 x 200, independent": wide(0),
     "wide: 100 x 200, AR(0.7)": wide(0.7),

@@ -111,7 +111,6 @@ class RelaxedLasso(Map):
 
     phi: float = 0.0
     jumps: ClassVar[bool] = True
-    auto: ClassVar[str] = "cp"
 
     def __post_init__(self) -> None:
         if not 0 <= self.phi <= 1:

@@ -1,8 +1,8 @@
 """The reference of a model with random effects: its marginal fit, with a flat prior on the rest.
 
 The variances maximise Laplace's approximation to the restricted likelihood, which is REML for a
-Gaussian model. The degrees of freedom are Satterthwaite's. As in lme4, each effect is a triangular
-factor times standard normals, so that a variance can be zero.
+Gaussian model. The errors allow for the variances being estimated. As in lme4, each effect is a
+triangular factor times standard normals, so that a variance can be zero.
 """
 
 from typing import Any, NamedTuple
@@ -157,15 +157,17 @@ def marginal_fit(coordinates: Coordinates) -> Marginal:
     likelihood = Likelihood(coordinates)
     model, family, rows = _Model(likelihood), likelihood.family, likelihood.rows
     basis = coordinates.outward(coordinates.whitening)
+    # Wide enough for any fit, and they keep the line search from overflowing. The family's own
+    # parameters are on the scale of their links.
+    reach = np.where(np.arange(len(model.start)) < model.edges[-1], 30, 6)
     variances = optimize.minimize(
         lambda at: model.criterion(at)[0],
         model.start,
         method="L-BFGS-B",
-        # Wide enough for any fit, and they keep the line search from overflowing.
-        bounds=[(value - 30, value + 30) for value in model.start],
+        bounds=optimize.Bounds(model.start - reach, model.start + reach),
         options={"eps": 1e-6, "ftol": 1e-11, "gtol": 1e-3},
     ).x
-    df = _satterthwaite(model, variances, basis)
+    df, gain = _allow_for_variances(model, variances, basis)
     system, tilt = model.criterion(variances)[1], np.zeros(len(basis))
     for _ in range(0 if family.quadratic else MOST_STEPS):
         before, tilt = model.beta, (tilt + 3 * model.tilt(system)) / 4
@@ -177,11 +179,12 @@ def marginal_fit(coordinates: Coordinates) -> Marginal:
     scores = likelihood.derivatives(eta, model.given)[0][: len(eta)].ravel()
     within = system.roots @ system.rest
     whitening = inverse_root(system.precision)
-    claimed = root = whitening.T @ basis
+    claimed = whitening.T @ basis
+    root = np.vstack([claimed, gain])
     if family.sandwich and not family.dispersion:
         excess = _dispersion(model, system, eta, scores) - 1
         extra = np.linalg.qr(within, mode="r") @ whitening @ claimed * np.sqrt(max(excess, 0))
-        root = np.vstack([claimed, extra])
+        root = np.vstack([root, extra])
     kind = "the marginal fit of the mixed model"
     reference = Reference(kind, model.beta @ basis, root, claimed, df, coordinates.aliases())
 
@@ -202,22 +205,33 @@ def _dispersion(model: _Model, system: _System, eta: np.ndarray, scores: np.ndar
     return float((scores**2 / weights.ravel().clip(min=1e-300)).sum() / max(len(scores) - used, 1))
 
 
-def _satterthwaite(model: _Model, variances: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Twice each variance squared, over the variance of its estimate."""
+def _allow_for_variances(
+    model: _Model, variances: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each coefficient's degrees of freedom, and a root of what its covariance gains.
+
+    The first is twice its variance squared, over the variance of that estimate (Satterthwaite). The
+    second is twice the covariance that the estimate takes from the estimated variances: once for
+    itself, and once because the fitted covariance is too small by as much (Kenward and Roger).
+    """
     steps, h = np.eye(len(variances)), 0.01
 
     def at(shift: np.ndarray) -> tuple[float, np.ndarray]:
+        """The criterion; and the coefficients' variances and estimates, (2, p)."""
         value, system = model.criterion(variances + h * shift)
-        return value, ((inverse_root(system.precision).T @ basis) ** 2).sum(axis=0)
+        root = inverse_root(system.precision).T @ basis
+        return value, np.array([(root**2).sum(axis=0), model.beta @ basis])
 
-    middle, variance = at(0 * steps[0])
+    middle, (variance, _) = at(0 * steps[0])
     up, down = ([at(sign * step) for step in steps] for sign in (1, -1))
     curvature = np.diag([a[0] + b[0] - 2 * middle for a, b in zip(up, down)])
     for j, k in zip(*np.tril_indices(len(steps), -1)):
         both = at(steps[j] + steps[k])[0] - up[j][0] - up[k][0] + middle
         curvature[j, k] = curvature[k, j] = both
-    slopes = np.array([a[1] - b[1] for a, b in zip(up, down)]) / 2
-    uncertainty = (slopes * (np.linalg.pinv(curvature, 1e-7, hermitian=True) @ slopes)).sum(axis=0)
-    return np.divide(
-        2 * variance**2, uncertainty, np.full(len(variance), np.inf), where=uncertainty > 0
-    ).clip(min=1)
+    values, vectors = np.linalg.eigh(curvature)
+    kept = values > 1e-7 * values[-1]
+    slopes = np.stack([a[1] - b[1] for a, b in zip(up, down)], axis=1) / 2
+    of_variance, of_estimate = (vectors[:, kept] / np.sqrt(values[kept])).T @ slopes
+    uncertainty, df = (of_variance**2).sum(axis=0), np.full(len(variance), np.inf)
+    np.divide(2 * variance**2, uncertainty, df, where=uncertainty > 0)
+    return df.clip(min=1), np.sqrt(2) * of_estimate

@@ -159,7 +159,7 @@ def test_every_rule_works_with_every_map(rng, penalty):
         assert np.isfinite(table.astype(float)).all(axis=None)
         assert table["selected"].iloc[:2].all()
         assert table["lower"].iloc[0] < 1 < table["upper"].iloc[0]
-        if rule == "universal" or (rule, penalty) == ("auto", "pruned_lasso"):
+        if rule in ("auto", "universal"):
             assert table["inclusion"].iloc[2:].mean() < 0.3
 
 

@@ -1,5 +1,6 @@
 """Each family's reference distribution, against fits of real data by R and by statsmodels."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -217,7 +218,10 @@ def test_correlated_random_slopes_agree_with_mixedlm(sleep):
     effects = (by_group(sleep["Subject"], sleep["one"], sleep["Days"]),)
     problem = coordinates("gaussian", sleep[["Days"]], sleep["Reaction"], 10.0, effects=effects)
     expected = {"estimate": fit.params["Days"], "se": fit.bse["Days"]}
-    assert_agrees(marginal_fit(problem).reference, expected, 0.01, 0.01)
+    found = marginal_fit(problem).reference
+    assert_agrees(replace(found, root=found.model_root), expected, 0.01, 0.01)
+    # MixedLM does not allow for the variances being estimated.
+    assert 1 < found.errors[0] / expected["se"] < 1.05
 
 
 def test_a_logistic_mixed_model_is_near_glmer(reference):
