@@ -1,9 +1,10 @@
-"""Draw the pictures of docs/reports.md and docs/submodels.md.
+"""Draw the pictures of the README, docs/reports.md and docs/submodels.md.
 
 python examples/gallery.py [folder]
 """
 
 import argparse
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -16,6 +17,8 @@ def pictures():
     dense = ni.sample_conjugate(X, y)
     result = ni.immerse(dense, X)
     methods = ["immersion", "horseshoe", "least_squares", "polyhedral"]
+    readme = runpy.run_path(Path(__file__).with_name("diabetes.py"))
+    yield "readme", ni.plot_forest(readme["sparse"])
     yield "forest", ni.plot_forest(result)
     yield "forest-methods", ni.plot_forest(ni.compare(X, y, methods, folds=None))
     yield "forest-selective", ni.plot_forest(ni.selective.intervals(X, y, lam=6.5))

@@ -18,7 +18,7 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"README.md"}))
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -45,10 +45,16 @@ def test_a_docstrings_example_prints_what_it_shows(name):
 
 
 def test_the_readmes_table_is_what_its_example_prints(capsys):
+    """The intervals do not depend on the draws. Inclusion does, and so on the sampler's version."""
+    assert PAGES["README.md"][0] in (ROOT / "examples" / "diabetes.py").read_text("utf-8")
     exec(PAGES["README.md"][0], {})
-    printed = capsys.readouterr().out
-    assert "beta[bmi]" in printed
-    assert printed in (ROOT / "README.md").read_text("utf-8")
+    printed, shown = (
+        np.array([line.split()[2:5] for line in text.splitlines() if line[:5] == "beta["], float)
+        for text in (capsys.readouterr().out, (ROOT / "README.md").read_text("utf-8"))
+    )
+    assert len(shown) == 10
+    np.testing.assert_array_equal(printed[:, :2], shown[:, :2])
+    np.testing.assert_allclose(printed[:, 2], shown[:, 2], atol=0.12)
 
 
 def test_the_reference_lists_every_public_name():
