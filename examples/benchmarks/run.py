@@ -10,13 +10,18 @@ import sys
 from pathlib import Path
 
 NAMES = [
+    "analysis",
     "projection",
+    "logistic",
     "maps",
-    "functions",
     "wide",
+    "functions",
     "streaming",
-    "horseshoe",
+    "glm",
+    "families",
     "kulprit_birthwt",
+    "compare",
+    "horseshoe",
     "selective",
 ]
 

@@ -86,7 +86,7 @@ DESIGNS = {
     "wide: 100 x 200, AR(0.99)": wide(0.99),
     "wide: spectra, 80 x 100": (designs.spectra, 1000),
     "wide: genes, 64 x 1000": (designs.genes, 1000),
-    "wide: fingerprints, 100 x 151": (designs.fingerprints, 1000),
+    "wide: fingerprints, 100 x 142": (designs.fingerprints, 1000),
 }  # fmt: skip
 
 

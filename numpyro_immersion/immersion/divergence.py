@@ -51,11 +51,10 @@ class Divergence:
 
         def target(part: slice) -> Statistic:
             eta, own = family.columns(self.eta(dense[part])), _take(self.given, part)
-            return (
-                family.statistic(self.y, eta, own)
-                if observed
-                else family.expected(self.y, eta, own)
-            )  # type: ignore[arg-type]
+            if not observed:
+                return family.expected(self.y, eta, own)
+            assert self.y is not None
+            return family.statistic(self.y, eta, own)
 
         first = target(slice(0, 2))
         varies = [np.ndim(values) == 2 and len(values) > 1 for values in first]

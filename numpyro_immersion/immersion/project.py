@@ -63,7 +63,8 @@ def project(
         raise ValueError(f"max_iter must be a positive whole number; got {max_iter!r}.")
     names = column_labels(gram if column_labels(theta) is None else theta)
     if column_labels(gram) is not None:
-        gram = aligned(aligned(gram.T, names, "gram", "theta").T, names, "gram", "theta")
+        by_column = aligned(np.transpose(gram), names, "gram", "theta")
+        gram = aligned(by_column.T, names, "gram", "theta")
     groups = aligned(groups, names, "groups", "theta")
     penalty_factor = aligned(penalty_factor, names, "penalty_factor", "theta")
     vectors, lams = _read(theta, "theta"), _read(lam, "lam", signed=False)

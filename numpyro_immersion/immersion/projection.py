@@ -132,7 +132,7 @@ def widening(
         return np.ones(len(lost))
     coordinates, parameter = loss.coordinates, regression.parameters[str(family.dispersion)]
     some = np.linspace(
-        0, len(beta) - 1, min(len(beta), DEVIANCE_DRAWS if loss.is_exact else 1024)
+        0, len(beta) - 1, min(len(beta), DEVIANCE_DRAWS if loss.is_exact else 512)
     ).astype(int)
     scaling, rows, share = coordinates.scaling, regression.rows, 1.0
     if loss.is_exact and regression.has_response:

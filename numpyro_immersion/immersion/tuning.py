@@ -158,7 +158,7 @@ def _cross_validate(loss: Loss, labels: np.ndarray | None) -> Tuning:
         grid = np.geomspace(top, bottom, GRID_BATCH if scaling.wide else CROSS_VALIDATION_GRID_SIZE)
     if loss.is_exact:
         assert labels is not None and loss.coordinates.rows is not None
-        sizes = list(np.bincount(labels, loss.coordinates.rows.counts))
+        sizes = np.bincount(labels, loss.coordinates.rows.counts).tolist()
         errors = np.array([_held_out_deviance(loss, labels == k, grid) for k in range(len(sizes))])
     else:
         folds = scaling.stats.folds

@@ -101,7 +101,9 @@ def _propose(problem: Problem, least: np.ndarray) -> Solution:
     weights = least / np.maximum(
         size * unit * np.sqrt(geometry.group_sizes), 1e-4 * unit**2 + 1e-300
     )
-    lasso = replace(problem, factors=weights, start=None, tolerance=PROPOSAL_TOLERANCE)
+    # Terms that are needed even beside all the others will stay, so the iterations begin with them.
+    start = np.where(size * np.sqrt(geometry.unexplained) > 2 * unit, problem.theta, 0)
+    lasso = replace(problem, factors=weights, start=start, tolerance=PROPOSAL_TOLERANCE)
     solution = Lasso().apply(lasso)
     return solution._replace(coefficients=geometry.magnitude(solution.coefficients) > 0)
 

@@ -111,11 +111,16 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(abs(values).clip(min=1e-14 * abs(values).max() + 1e-300))
 
 
-def step_length(gain: Callable[[float], float], longest_move: float) -> float:
+def step_length(
+    objective: Callable[..., float],
+    point: list[np.ndarray],
+    step: list[np.ndarray],
+    longest_move: float,
+) -> float:
     """The first of ever shorter steps that loses nothing but rounding."""
-    length = min(1.0, LONGEST_STEP / max(longest_move, 1e-300))
+    here, length = objective(*point), min(1.0, LONGEST_STEP / max(longest_move, 1e-300))
     for _ in range(40):
-        if gain(length) >= -1e-9:
+        if objective(*(at + length * move for at, move in zip(point, step))) - here >= -1e-9:
             break
         length /= 2
     return length
@@ -216,12 +221,11 @@ def _maximise(likelihood: Likelihood) -> _Fit:
         # Near the top, rounding can stop all progress, as when a dispersion tends to infinity.
         if decrement < 1e-12 or before <= decrement < 1e-4:
             return _Fit(at[:q], eta, given, adjustment)
-        here, move = objective(at), abs(joint @ step)
+        move = abs(joint @ step)
         # An identity link has the units of y, and a quadratic log likelihood needs no limit. A row
         # that lies far out may move in proportion.
         move[:K] *= (likelihood.family.link != "identity") / (abs(eta) / TAME).clip(min=1)
-        longest = move.max()
-        at += step * step_length(lambda t, a=at, s=step, b=here: objective(a + t * s) - b, longest)
+        at += step * step_length(objective, [at], [step], move.max())
     raise ConvergenceError(
         f"The {likelihood.family.name} likelihood has no maximum that could be found, so the "
         "intervals cannot be calibrated. Check that the sampler converged; or pass only the trace "

@@ -5,6 +5,7 @@ Gaussian model. The errors allow for the variances being estimated. As in lme4, 
 triangular factor times standard normals, so that a variance can be zero.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,13 +116,12 @@ class _Model:
             if is_linear:
                 self.beta, self.normals = self.beta + step, self.normals + shift
                 return system
-            here, move = self.objective(self.beta, self.normals, tilt), self.X @ step
-            longest = abs(move + self.scaled @ shift).max() * (likelihood.family.link != "identity")
+            move = abs(self.X @ step + self.scaled @ shift) * (likelihood.family.link != "identity")
             length = step_length(
-                lambda t, a=step, b=shift, base=here: (
-                    self.objective(self.beta + t * a, self.normals + t * b, tilt) - base
-                ),
-                longest,
+                partial(self.objective, tilt=tilt),
+                [self.beta, self.normals],
+                [step, shift],
+                move.max(),
             )
             self.beta, self.normals = self.beta + length * step, self.normals + length * shift
             if pull @ step + own @ shift < 1e-10:

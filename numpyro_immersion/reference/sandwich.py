@@ -28,7 +28,8 @@ def by_row(
     A row stands for `repeats` independent ones, and its residual is that of one of them.
     """
     meat, sums = np.zeros(()), np.zeros((4, contrasts.shape[1]))
-    top, top_room, spare = np.empty((0, len(contrasts))), np.empty(0), 0.0
+    top, top_squares = np.empty((0, len(contrasts))), np.empty((0, contrasts.shape[1]))
+    top_room, spare = np.empty(0), 0.0
     for rows in batches(len(repeats), CHUNK_ENTRIES // len(contrasts)):
         (design, residuals, others), count = chunk(rows), repeats[rows]
         leverage = np.einsum("ij,ij->i", design, design) / count
@@ -41,13 +42,14 @@ def by_row(
         sums[:3] += np.array([np.ones(len(room)), leverage * (room > 0), room == 0]) @ squares
         sums[3] += (room > 0) / count @ squares**2
         spare += count @ (leverage * room)
-        top, top_room = np.vstack([top, design[count == 1]]), np.r_[top_room, room[count == 1]]
-        chosen = np.argsort(np.where(top_room > 0, top_room, 1), kind="stable")[:EXACT]
+        top_room = np.r_[top_room, room * (count == 1)]
+        chosen = np.argsort(np.where(top_room > 0, top_room, 2), kind="stable")[:EXACT]
         chosen = chosen[top_room[chosen] > 0]
-        top, top_room = top[chosen], top_room[chosen]
+        top, top_room = np.vstack([top, design])[chosen], top_room[chosen]
+        top_squares = np.vstack([top_squares, squares])[chosen]
     total, loaded, assumed, diagonal = sums
     # The variance of the estimated variance has a term for each pair of rows.
-    weights, hat = (top @ contrasts) ** 2 / top_room[:, None], (top @ top.T) ** 2
+    weights, hat = top_squares / top_room[:, None], (top @ top.T) ** 2
     np.fill_diagonal(hat, 0)
     pairs, within = np.einsum("ij,ij->j", weights, hat @ weights), hat.sum(axis=1)
     if (rest := spare - within.sum()) > 1e-9:

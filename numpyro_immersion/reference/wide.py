@@ -6,6 +6,7 @@ Hansen, 2014). An omitted predictor must then be weak in both regressions to bia
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -105,6 +106,10 @@ def orthogonalise(
         (np.ones(ends[-1], bool), np.concatenate(members), ends), (len(members), columns.shape[1])
     )
     result = np.empty(targets.shape)
+
+    def run(search: _Search, part: np.ndarray) -> np.ndarray:
+        return search(targets[part], own[part].nonzero())
+
     # Targets that hold the same part of the pilot's support share the rest of it as controls.
     patterns, labels = np.unique(own[:, pilot.support].toarray(), axis=0, return_inverse=True)
     for label, pattern in enumerate(patterns):
@@ -112,9 +117,7 @@ def orthogonalise(
         parts = [
             rows[part] for part in batches(len(rows), BLOCK_ENTRIES // sum(columns.shape) // 2)
         ]
-        found = map_on_cores(
-            lambda part, run=search: run(targets[part], own[part].nonzero()), parts
-        )
+        found = map_on_cores(partial(run, search), parts)
         result[rows] = np.vstack(found)
     return result
 

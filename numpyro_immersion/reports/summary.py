@@ -150,8 +150,8 @@ def _moments(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _diagnose(reader: Result, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     dense = reader.dense(names)
-    if reader.is_wide and is_exact(reader):
-        # These draws are independent, and ranking them would take longer than all the rest.
+    if is_exact(reader):
+        # These draws are independent, so there is nothing to estimate.
         return np.full(dense.shape[-1], float(dense[..., 0].size)), np.ones(dense.shape[-1])
     return diagnose(dense)
 

@@ -20,7 +20,7 @@ MOST_STEPS = 16
 # With fewer multiplications than this in an iteration, the splitting wins at any sparsity.
 LEAST_PRODUCT = 80**2
 # The splitting's iterations for each factor of e in the residual.
-ITERATIONS_PER_E = 3
+ITERATIONS_PER_E = 2
 # In a step a support at most doubles, or gains this many: correlated predictors all want in.
 FEWEST_ADMITTED = 8
 # Keeps the system solvable when the support's columns are linearly dependent.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 # A NumPy array, or a JAX tracer when a map runs under `jit`.
 Array = Any
@@ -88,6 +88,13 @@ class Geometry:
     def inverse(self) -> np.ndarray:
         spread = np.sqrt(self.diagonal)
         return np.linalg.inv(self.matrix / spread / spread[:, None]) / spread / spread[:, None]
+
+    @cached_property
+    def unexplained(self) -> np.ndarray:
+        """The part of each diagonal entry that the other columns leave unexplained."""
+        ridge = np.diag(1e-8 * self.diagonal + 1e-300)
+        root = linalg.lapack.dtrtri(linalg.lapack.dpotrf(self.matrix + ridge)[0])[0]
+        return 1 / np.einsum("ij,ij->i", root, root)
 
     def dense(self) -> Array:
         return self.matrix.T @ self.matrix if self.factored else self.matrix
