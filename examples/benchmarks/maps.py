@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 from peers import root_of
-from problems import duration, header, row, seconds, simulated
+from problems import duration, header, in_turns, row, seconds, simulated
 from skglm.datafits import Quadratic
 from skglm.penalties import SCAD, MCPenalty, WeightedL1
 from skglm.solvers import AndersonCD
@@ -41,10 +41,10 @@ def main():
     theta = np.reshape(dense.posterior["beta"].values, (-1, X.shape[1]))
     header("map", "lam", "`immerse`", "over the lasso", "skglm over ours")
     for rule in "cp", "universal":
-        lam, times = float(ni.immerse(dense, X, lam=rule).immersion["lam"]), {}
-        for name in ni.penalties.BY_NAME:
-            run = partial(ni.immerse, dense, X, penalty=name, lam=lam, progressbar=False)
-            times[name] = seconds(run, 5)
+        lam = float(ni.immerse(dense, X, lam=rule).immersion["lam"])
+        run = partial(ni.immerse, dense, X, lam=lam, progressbar=False)
+        times = in_turns({name: partial(run, penalty=name) for name in ni.penalties.BY_NAME})
+        for name in times:
             peer = skglm_seconds(name, root_of(X), theta, lam / 2)
             ratio = f"{peer / times[name]:.0f}x" if peer else ""
             row(name, rule, duration(times[name]), f"{times[name] / times['lasso']:.2g}x", ratio)

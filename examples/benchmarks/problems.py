@@ -44,6 +44,12 @@ def seconds(function, repeats=3):
     return min(times)
 
 
+def in_turns(functions, rounds=5):
+    """The least time of each. They take turns, so that a drift in speed affects all alike."""
+    times = [[seconds(function, 1) for function in functions.values()] for _ in range(rounds + 1)]
+    return dict(zip(functions, np.min(times[1:], axis=0)))
+
+
 def cold_seconds(function):
     """The time of a call that finds nothing compiled."""
     jax.clear_caches()

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ..coordinates import Coordinates
-from ..penalties import PenaltyLike
+from ..penalties import PenaltyLike, PrunedLasso
 from ..regression import Regression
 from ..result import ROWS, Result
 from ..traces.containers import Trace
@@ -45,7 +45,10 @@ def inclusion_path(
         chosen = reader.record["lam"].values.ravel()
         useful = max(largest_useful_lam(loss, loss.mean) for loss in losses) or 1.0
         top, least = 1.5 * max(useful, *chosen), chosen[chosen > 0].min(initial=useful / 10)
-        lams = np.geomspace(top, least / (1.5 if reader.is_wide else 5), lams).tolist()
+        # Further down nearly every term is in, which is slow and shows nothing.
+        is_pruned = isinstance(losses[0].settings.penalty, PrunedLasso)
+        reach = 1.5 if reader.is_wide else 2 if is_pruned else 5
+        lams = np.geomspace(top, least / reach, lams).tolist()
     grid, regressions = read_grid(lams), [loss.coordinates.regression for loss in losses]
     shares = np.zeros((len(grid), len(losses), regressions[0].beta.shape[1]))
     with progress_bar(sum(len(r.beta) for r in regressions) * len(grid), progressbar) as bar:

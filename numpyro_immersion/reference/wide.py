@@ -78,7 +78,8 @@ def _beam_search(columns: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarra
         best = np.argpartition(errors, count - 1, axis=None)[:count]
         parent, added = np.unravel_index(best[errors.take(best).argsort()], errors.shape)
         grown = np.sort(np.column_stack([supports[parent], added]), axis=1)
-        kept = np.sort(np.unique(grown, axis=0, return_index=True)[1])[:BEAM]
+        as_bytes = grown.view(f"V{grown.strides[0]}")
+        kept = np.sort(np.unique(as_bytes, return_index=True)[1])[:BEAM]
         supports, parent, units = grown[kept], parent[kept], columns.T[added[kept]]
         bases, residuals = bases[parent], residuals[parent]
         for _ in range(2):

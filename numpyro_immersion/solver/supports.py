@@ -195,11 +195,14 @@ def _drop_groups(
         drops = np.flatnonzero(ratio.min(axis=1) < 1)
         leaving = same[drops, ratio[drops].argmin(axis=1)]
         rows, u, inverse, same, costs = (a[drops] for a in (rows, u, inverse, same, costs))
-        present, each = present[drops] & ~leaving, np.arange(len(rows))
-        for column in np.argsort(~leaving, axis=1).T[: leaving.sum(axis=1).max(initial=0)]:
-            real, pivot = leaving[each, column], inverse[each, column]
-            multiple = pivot * (real / np.where(real, pivot[each, column], 1))[:, None]
-            u = u - multiple * u[each, column, None]
-            inverse -= multiple[:, :, None] * pivot[:, None, :]
+        present, each = present[drops] & ~leaving, np.arange(len(rows))[:, None]
+        # The leaving columns, padded to one number by others that get an equation of their own.
+        index = np.argsort(~leaving, axis=1)[:, : leaving.sum(axis=1).max(initial=0)]
+        real = leaving[each, index][..., None]
+        pivots = inverse[each, index] * real
+        block = np.take_along_axis(pivots, index[:, None], axis=2)
+        multiples = np.linalg.solve(np.where(real & real.mT, block, np.eye(index.shape[1])), pivots)
+        u = u - (u[each, index][:, None] @ multiples)[:, 0]
+        inverse -= pivots.mT @ multiples
         result[rows] = u = u * present
     return result

@@ -44,7 +44,8 @@ def all_models(X, y):
 @pytest.fixture(scope="module")
 def nuts():
     samples = {name: {} for name in CASES}
-    for site, values in run(NUTS(all_models, target_accept_prob=0.9), 400, 4000).items():
+    # With longer steps, one run in three sticks in the horseshoe's funnel.
+    for site, values in run(NUTS(all_models, target_accept_prob=0.99), 400, 4000).items():
         name, variable = site.split("/")
         samples[name][variable] = values
     return samples
