@@ -26,6 +26,7 @@ FITS = ["dense", "horseshoe", "bootstrap"]
 GAUSSIAN = {"mcp_cv": X, "factors": FACTORS, "from_statistics": FACTORS, "diabetes": None}
 UNCALIBRATED = ["robust", "logistic", "numpyro", "groups", "bambi"]
 RESULTS = [*GAUSSIAN, "wide", *UNCALIBRATED]
+INDEPENDENT = ["dense", *GAUSSIAN, "wide", "robust"]
 
 
 def old(name):
@@ -45,9 +46,12 @@ def test_every_old_file_is_tested():
 @pytest.mark.parametrize("name", FITS + RESULTS)
 def test_format_1_gives_the_released_table(name):
     trace, released = old(name), pd.read_csv(OLD / f"{name}.csv", index_col=0)
-    if name == "wide":
-        # Its draws are independent, which is now known and no longer estimated.
-        released = released.drop(columns=["mcse_mean", "mcse_inclusion", "ess_bulk", "r_hat"])
+    if name in INDEPENDENT:
+        # Every draw counts, which the released table estimated.
+        count = trace.posterior.sizes["chain"] * trace.posterior.sizes["draw"]
+        errors = ["mcse_mean", "mcse_inclusion"]
+        released[errors] = released[errors].mul(np.sqrt(released["ess_bulk"] / count), axis=0)
+        released = released.assign(ess_bulk=count, r_hat=1)
     assert_same_table(ni.summary(trace, calibration="general"), released)
     after, before = unpack(trace).datasets, unpack(old(name)).datasets
     assert all(after[group].identical(before[group]) for group in before)

@@ -63,12 +63,14 @@ def assert_agree(samples, nuts, name):
             assert (abs(gap) < 4 * np.sqrt(variance)).all(), variable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_gibbs_agrees_with_nuts(name, nuts):
     trace = getattr(baselines, name)(X, Y, draws=2500, **CASES[name][0])
     assert_agree(trace.posterior, nuts, name)
 
 
+@pytest.mark.slow
 def test_the_kernel_stands_in_for_nuts_in_mcmc(nuts):
     name, model = "regularised_horseshoe", baselines.regularised_horseshoe_model
     samples = run(BlockedGibbs(model), 300, 6000, **CASES[name][0])
@@ -89,6 +91,7 @@ def test_the_kernel_refuses_what_it_cannot_sample():
         kernel.init(None, 0, None, (np.c_[X, np.ones(len(X))], Y), {})
 
 
+@pytest.mark.slow
 def test_nuts_is_available_and_reports_divergences(diabetes):
     options = {"sampler": "nuts", "warmup": 200, "chains": 1}
     with pytest.warns(ni.ImmersionWarning, match=r"\d+ of the 1000 draws .* diverged"):

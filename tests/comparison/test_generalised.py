@@ -28,6 +28,7 @@ def draw_prior(name, rng):
     return rng.normal(0, np.sqrt(variance)), tau
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "family", "y"),
     [
@@ -73,6 +74,7 @@ def test_the_sampler_matches_importance_sampling_from_the_prior(name, options, f
             assert abs(weights @ below - share) < 4 * np.sqrt(variance)
 
 
+@pytest.mark.slow
 def test_the_default_methods_agree_with_maximum_likelihood_where_the_data_are_strong(rng):
     X = pd.DataFrame(rng.normal(size=(1000, 2)) * [1, 1e3] + [0, 5e3], columns=["a", "b"])
     y, folds = rng.poisson(np.exp(1 + X["a"] / 2 - X["b"] / 5e3)), np.arange(1000) % 2

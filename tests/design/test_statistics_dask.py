@@ -75,6 +75,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_stopped_midway(client, tmp_path):
     def read(block, block_id):
         # The worker that first gets the tenth block dies, and its finished work with it.
@@ -94,6 +95,7 @@ def test_a_worker_that_is_stopped_midway(client, tmp_path):
     assert str(os.getpid()) not in readers
 
 
+@pytest.mark.slow
 def test_a_workers_error_gives_the_row_in_the_whole(client):
     frame = dd.from_pandas(FRAME.assign(b=FRAME["b"].mask(FRAME.index == 1077)), npartitions=5)
     with pytest.raises(ValueError, match=r"in 'b', first in row 1077\."):

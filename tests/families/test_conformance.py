@@ -24,6 +24,7 @@ from numpyro_immersion.result import Result
 
 COLUMNS = "trials", "z", "upper"
 CHECKED = [0, 41, 99]
+SLOW_TO_COMPILE = "negative_binomial", "beta", "gamma", "_poisson"
 pytestmark = pytest.mark.filterwarnings("ignore:Importance sampling is unreliable")
 
 
@@ -150,7 +151,10 @@ def pairs(sources):
             is_lacking = source is Bambi and case.label == "lognormal"
             is_lacking &= not hasattr(bambi.families.univariate, "LogNormal")
             if getattr(case, source.__name__.lower()) is not None and not is_lacking:
-                yield pytest.param(case, source, id=f"{case.label}-{source.__name__}")
+                # NumPyro's forms of these densities take many seconds to compile.
+                is_slow = source is NumPyro and case.family.endswith(SLOW_TO_COMPILE)
+                marks = [pytest.mark.slow] * is_slow
+                yield pytest.param(case, source, id=f"{case.label}-{source.__name__}", marks=marks)
 
 
 def test_every_family_has_a_case():

@@ -105,6 +105,7 @@ def test_jit_vmap_and_grad_in_single_precision(penalty):
         assert slope == pytest.approx((high - low) / 2e-3, rel=0.02, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_inside_a_model_under_nuts():
     observed = np.array([3.0, 0.0])
 

@@ -41,6 +41,7 @@ def test_marginals_are_the_least_squares_t_distributions(small, weighted):
     np.testing.assert_array_equal(debiased["upper"], table["upper"][:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [{}, {"prior_precision": 4.0, "b1": 2.0, "b2": 3.0}])
 def test_nuts_on_the_model_agrees_with_the_exact_draws(small, prior):
     kernel = NUTS(ni.conjugate_model, dense_mass=True)

@@ -105,6 +105,7 @@ def mean_and_variance(values):
     return values.mean(axis=(0, 1)), values.var(axis=(0, 1)) / diagnose(values).ess_bulk
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_means_spreads_and_tails_are_those_of_nuts(name, ours, nuts):
     own, theirs = parameters(ours[name]), parameters(nuts[name])

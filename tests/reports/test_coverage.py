@@ -5,11 +5,13 @@ below the same bound on the same data.
 """
 
 import numpy as np
+import pytest
 from fits import trace_of
 from scipy import special, stats
 
 import numpyro_immersion as ni
 
+pytestmark = pytest.mark.slow
 # Of 300 exact intervals, fewer than this share cover about once in 2,000 times.
 COUNT, BOUND = 300, 0.905
 

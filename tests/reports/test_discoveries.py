@@ -51,6 +51,7 @@ def test_the_threshold_is_the_largest_that_brute_force_allows(rng):
     assert counts >= {0, 1, 2, 3, 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n, p, size", [(200, 24, 0.4), (80, 160, 0.9)])
 def test_near_copies_are_found_together_at_the_stated_rate(rng, n, p, size):
     X, real, false, power = blocks(rng, n, p), {"x1", "x10", "x20"}, [], []

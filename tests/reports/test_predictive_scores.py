@@ -199,6 +199,7 @@ def test_new_rows_need_only_the_columns_in_use_and_come_in_any_table(diabetes, d
         ni.predict(result, new[["ltg"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", DISPERSED)
 def test_prediction_intervals_of_a_submodel_take_up_what_it_drops(family):
     rng, covered = np.random.default_rng(0), []

@@ -27,6 +27,7 @@ def fitted():
     return result, estimate, error / 431 * np.linalg.inv(design.T @ design)
 
 
+@pytest.mark.slow
 def test_regions_cover_weak_correlated_effects(rng):
     """The noise grows with a predictor, so the draws' own spread falls short."""
     gram = 0.7 ** abs(np.subtract.outer(range(4), range(4)))

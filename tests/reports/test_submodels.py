@@ -185,6 +185,7 @@ def test_pure_noise_suggests_the_empty_model(rng):
     assert (curve[1:] < curve[0]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Importance sampling", "ignore:The scores leave out")
 @pytest.mark.parametrize("label", FAMILIES)
 def test_every_kind_of_family_scores_as_its_projected_draws_do(label, monkeypatch):

@@ -116,6 +116,7 @@ def test_empty_model_gives_the_same_table_without_rows(method):
     assert json.loads(json.dumps(full.attrs))["target"] == "coefficient in the selected model"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "condition", "p"),
     [

@@ -178,6 +178,7 @@ def dask_client():
     return Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     [

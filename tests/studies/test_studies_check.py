@@ -94,6 +94,7 @@ def test_a_generalised_model_is_simulated_from_its_law_and_replayed(rng, family)
     assert stats.kstest(uniform, "uniform").pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_the_default_keeps_its_level_where_a_tight_prior_ruins_the_credible_interval(data):
     X, y = data
     result = fit(X, y, {"prior_precision": 20.0})
@@ -103,6 +104,7 @@ def test_the_default_keeps_its_level_where_a_tight_prior_ruins_the_credible_inte
     assert credible["coverage"].iloc[0] < 0.3
 
 
+@pytest.mark.slow
 def test_the_residuals_reveal_unequal_variances_which_the_default_allows_for(rng):
     X = rng.normal(size=(300, 2))
     result = fit(X, X[:, 0] + X[:, 0] ** 2 * rng.normal(size=300), lam=0.01)
