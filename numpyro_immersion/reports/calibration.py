@@ -112,9 +112,13 @@ def _may_be_zero(result: Result, block: int) -> np.ndarray:
 
 
 def _auto(result: Result, names: Sequence[str], coverage: float) -> Bounds:
-    """Every penalised coefficient is a witness, whichever were asked for."""
+    """Every penalised coefficient is a witness, whichever were asked for.
+
+    A wide design keeps equal tails: its reference leans towards zero, so the end of an interval
+    that points away from zero has no room to be pulled in.
+    """
     ends = np.array([reference.equal_tailed(coverage) for reference in result.references])
-    for k, reference in enumerate(result.references):
+    for k, reference in enumerate([] if result.is_wide else result.references):
         sharp = np.flatnonzero(_may_be_zero(result, k))
         if (sharp := sharp[reference.identified[sharp]]).size:
             ends[k][:, sharp] = sharp_intervals(reference.take(sharp), coverage)

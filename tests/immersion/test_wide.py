@@ -36,6 +36,16 @@ def test_the_same_three_calls_work_and_survive_saving(wide, tmp_path):
     pd.testing.assert_frame_equal(ni.summary(az.from_netcdf(tmp_path / "wide.nc")), table)
 
 
+def test_the_tails_are_equal(wide):
+    """Unequal tails cover too few signals where the reference is biased, as it is on genes."""
+    result = ni.immerse(ni.sample_conjugate(*wide, draws=50), wide[0])
+    table, centre = ni.summary(result), result.reference["centre"].values[0, :P]
+    unstretched = (table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])
+    assert unstretched.mean() > 0.8
+    middle = (table["lower"] + table["upper"]) / 2
+    np.testing.assert_allclose(middle[unstretched], centre[unstretched], atol=1e-9)
+
+
 def test_a_users_own_wide_trace_is_calibrated_from_y(wide):
     """Its prior shrinks hard, so its own intervals miss the signals."""
     X, y = wide
