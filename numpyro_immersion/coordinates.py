@@ -45,7 +45,7 @@ class Coordinates:
     @classmethod
     def of_statistics(
         cls, stats: SufficientStats, options: Options, beta: np.ndarray | None = None
-    ) -> "Coordinates":
+    ) -> Coordinates:
         """For coefficients alone, whose unpenalised parameters are as `options` say."""
         beta = np.zeros((1, len(stats.names))) if beta is None else beta
         coordinates = cls.__new__(cls)

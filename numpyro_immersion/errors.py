@@ -19,7 +19,7 @@ class RowError(ValueError):
     def __str__(self) -> str:
         return "".join(map(str, self.args))
 
-    def numbered_from(self, first: int) -> "RowError":
+    def numbered_from(self, first: int) -> RowError:
         before, row, after = self.args
         return RowError(before, row + first, after)
 

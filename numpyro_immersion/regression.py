@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
         """Each row's value at the posterior mean."""
         return self.at(self.draws.mean(axis=0))
 
-    def take(self, rows: np.ndarray) -> "Parameter":
+    def take(self, rows: np.ndarray) -> Parameter:
         design, offset = (a[rows] if len(a) > 1 else a for a in (self.design, self.offset))
         if (design == design[0]).all() and design.size:
             return Parameter(self.link, self.draws @ design[:1].T, np.ones((1, 1)), offset)
@@ -74,7 +74,7 @@ class Rows:
     def counts(self) -> np.ndarray:
         return np.ones(self.n) if self.weights is None else self.weights
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         """The rows at these positions."""
         long = (rows + self.n * np.arange(self.columns)[:, None]).ravel()
         y, weights, clusters = (
@@ -158,7 +158,7 @@ class Regression:
             )
         )
 
-    def take(self, rows: np.ndarray) -> "Regression":
+    def take(self, rows: np.ndarray) -> Regression:
         assert self.rows is not None
         parameters = {role: parameter.take(rows) for role, parameter in self.parameters.items()}
         return replace(self, rows=self.rows.take(rows), parameters=parameters, stats=None)

@@ -25,8 +25,8 @@ from .priors import Prior
 NUTS_ACCEPTANCE = 0.95
 LOCAL_SITES = ("local_scale", "innovation")
 
-Samples = dict[str, np.ndarray]
-Sampler = Callable[[Any, Prior, int, int, np.random.Generator], Samples]
+type Samples = dict[str, np.ndarray]
+type Sampler = Callable[[Any, Prior, int, int, np.random.Generator], Samples]
 
 
 def run_chains(

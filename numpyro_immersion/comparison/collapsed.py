@@ -35,11 +35,11 @@ class Basis(NamedTuple):
     unit: float
 
     @classmethod
-    def plain(cls, p: int) -> "Basis":
+    def plain(cls, p: int) -> Basis:
         return cls(np.arange(p), np.ones(p), 1.0)
 
     @classmethod
-    def canonical(cls, scaling: Scaling) -> "Basis":
+    def canonical(cls, scaling: Scaling) -> Basis:
         """Set by the data alone, so that units and column order do not change a seed's draws."""
         unit = scaling.noise(scaling.response_variance, scaling.n)
         order = np.argsort(-abs(scaling.covariance / unit).round(9), kind="stable")

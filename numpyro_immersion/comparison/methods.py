@@ -77,7 +77,7 @@ class Task:
 
 
 # It returns a trace or a table of selective intervals. A study takes a few other answers too.
-Method = Callable[[Task], Any]
+type Method = Callable[[Task], Any]
 
 
 def dense(task: Task, draws: int) -> Trace:

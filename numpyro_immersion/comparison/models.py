@@ -11,7 +11,7 @@ from ..models.conjugate import NoisePrior, check_prior, flat, model_data
 from .priors import Horseshoe, Laplace, Prior
 
 # The numbers of rows and of columns, on which some defaults depend.
-Size = tuple[int, int]
+type Size = tuple[int, int]
 
 
 def horseshoe_model(

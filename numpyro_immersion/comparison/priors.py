@@ -163,4 +163,4 @@ class Laplace(NamedTuple):
         return scales._replace(each=scales.tau * jnp.sqrt(squared))
 
 
-Prior = Horseshoe | Laplace
+type Prior = Horseshoe | Laplace

@@ -8,7 +8,7 @@ from ..design.scaling import Scaling
 from ..design.statistics import SufficientStats, sufficient_stats, summarise_rows
 from ..design.tables import Table, TableLike, read_table, read_vector
 
-Seed = int | np.random.Generator | None
+type Seed = int | np.random.Generator | None
 
 
 class Data(NamedTuple):

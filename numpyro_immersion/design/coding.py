@@ -36,11 +36,11 @@ class Coding:
     named: bool = True
 
     @classmethod
-    def numeric(cls, names: Iterable[object], named: bool = True) -> "Coding":
+    def numeric(cls, names: Iterable[object], named: bool = True) -> Coding:
         return cls(tuple(Column(str(name), str(name)) for name in names), {}, named)
 
     @classmethod
-    def infer(cls, frame: pd.DataFrame, *, first_level: bool = False) -> "Coding":
+    def infer(cls, frame: pd.DataFrame, *, first_level: bool = False) -> Coding:
         """Code as `pandas.get_dummies(frame, drop_first=True)` does: numbers, then dummies.
 
         Unless `first_level`, a rare first level of a text column does not serve as the reference.
@@ -81,7 +81,7 @@ class Coding:
             and len(levels) > 1
         }
 
-    def select(self, names: Sequence[str]) -> "Coding | None":
+    def select(self, names: Sequence[str]) -> Coding | None:
         """The coding whose columns are `names`, or None if the table cannot supply them all.
 
         Any level of a factor can be asked for, as `race_white`, `race[white]` or `race[T.white]`.
@@ -140,7 +140,7 @@ class Coding:
         return {"columns": columns, "levels": self.levels, "named": self.named}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Coding":
+    def from_json(cls, saved: dict[str, Any]) -> Coding:
         return cls(tuple(Column(*c) for c in saved["columns"]), saved["levels"], saved["named"])
 
 

@@ -25,7 +25,7 @@ class Folds:
     given: np.ndarray | None = None
 
     @classmethod
-    def read(cls, folds: int | TableLike, seed: int | None) -> "Folds":
+    def read(cls, folds: int | TableLike, seed: int | None) -> Folds:
         if np.ndim(folds) == 0:
             if not isinstance(folds, int | np.integer) or folds < 2:
                 raise ValueError(f"folds must be a whole number of at least 2; got {folds!r}.")

@@ -47,7 +47,7 @@ class SufficientStats:
     matrix: np.ndarray
     coding: Coding
     factored: bool = False
-    folds: tuple["SufficientStats", ...] = ()
+    folds: tuple[SufficientStats, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +58,7 @@ class SufficientStats:
         """The centred cross-products of the predictors and, last, the response."""
         return self.matrix.T @ self.matrix if self.factored else self.matrix
 
-    def select(self, coding: Coding) -> "SufficientStats":
+    def select(self, coding: Coding) -> SufficientStats:
         """The statistics of the columns of `coding`, in its order, with any level as reference."""
         mixing, constant = _recoding(self.coding, coding)
         matrix = self.matrix @ mixing
@@ -76,7 +76,7 @@ class SufficientStats:
             spread = ((full @ self.matrix) * full).sum(axis=1)
         return spread + self.weight * (full @ self.mean - intercept) ** 2
 
-    def __add__(self, other: "SufficientStats") -> "SufficientStats":
+    def __add__(self, other: SufficientStats) -> SufficientStats:
         if not isinstance(other, SufficientStats):
             return NotImplemented
         if other.coding != self.coding:
@@ -99,7 +99,7 @@ class SufficientStats:
         mean = self.mean + gap * (other.weight / weight)
         return SufficientStats(n, weight, mean, matrix, self.coding, factored, folds)
 
-    def __radd__(self, other: int) -> "SufficientStats":
+    def __radd__(self, other: int) -> SufficientStats:
         """Lets `sum` pool a list."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
@@ -115,7 +115,7 @@ class SufficientStats:
         return stack_statistics(parts).assign_attrs({FORMAT_KEY: FORMAT_VERSION})
 
     @classmethod
-    def from_dataset(cls, dataset: xr.Dataset) -> "SufficientStats":
+    def from_dataset(cls, dataset: xr.Dataset) -> SufficientStats:
         """The inverse of `to_dataset`."""
         version = dataset.attrs.get(FORMAT_KEY)
         if version is None:
@@ -139,7 +139,7 @@ class SufficientStats:
         self.to_dataset().to_netcdf(path, engine="h5netcdf")
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "SufficientStats":
+    def load(cls, path: str | PathLike[str]) -> SufficientStats:
         """Read a file that `save` wrote."""
         return cls.from_dataset(xr.load_dataset(path, engine="h5netcdf"))
 

@@ -32,7 +32,7 @@ class Tally:
     # The order of a factor's levels, where every chunk declares the same categories.
     orders: dict[str, list[str]] = field(default_factory=dict)
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         if not (self.parts and other.parts):
             kept = self if self.parts else other
             return Tally(self.rows + other.rows, kept.parts, kept.orders)

@@ -15,7 +15,7 @@ from .labels import aligned, folded, row_labels
 from .limits import check_densified, check_predictors, check_table
 
 # A NumPy, JAX or SciPy sparse array, a pandas or polars frame, or a DataArray.
-TableLike = Any
+type TableLike = Any
 
 ANSWERS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 REMEDIES = {

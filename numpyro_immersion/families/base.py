@@ -11,9 +11,9 @@ from ..solver import Array
 from .links import LINKS
 
 # The family's parameters, and the data that go with y: `trials`, or censoring limits.
-Given = Mapping[str, Array]
+type Given = Mapping[str, Array]
 # Functions of y in which the log density is linear, wherever it depends on the linear predictor.
-Statistic = tuple[Array, ...]
+type Statistic = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -137,19 +137,19 @@ class Law(NamedTuple):
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return self.family.sample(self.family.columns(self.eta), self.given, rng)
 
-    def with_response(self, y: np.ndarray) -> "Law":
+    def with_response(self, y: np.ndarray) -> Law:
         """A censoring limit of NaN stands for y itself."""
         limits = {
             k: np.where(np.isnan(v), y, v) for k, v in self.given.items() if k in ("lower", "upper")
         }
         return self._replace(y=y, given=self.given | limits)
 
-    def take(self, rows: np.ndarray) -> "Law":
+    def take(self, rows: np.ndarray) -> Law:
         given = {k: v[..., rows] if np.shape(v)[-1] > 1 else v for k, v in self.given.items()}
         y, weights = (None if a is None else a[rows] for a in (self.y, self.weights))
         return Law(self.family, self.eta[..., rows], given, y, weights)
 
-    def widened(self, factor: np.ndarray) -> "Law":
+    def widened(self, factor: np.ndarray) -> Law:
         """With the dispersion times a `factor` that broadcasts against (draws, rows)."""
         role = self.family.dispersion
         if role is None or role not in self.given:

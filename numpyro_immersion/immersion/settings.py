@@ -59,7 +59,7 @@ class Settings:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], penalty: PenaltyLike | None) -> "Settings":
+    def from_json(cls, saved: dict[str, Any], penalty: PenaltyLike | None) -> Settings:
         if penalty is None and saved["penalty"] is None:
             raise ValueError(
                 f"The result was made with your own map, {saved['penalty_label']}, which it cannot "

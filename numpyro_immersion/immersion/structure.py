@@ -13,7 +13,7 @@ from ..read import Reading
 from ..traces.layout import labels
 from .heredity import find_heredity
 
-Name = str | int
+type Name = str | int
 
 
 class Structure(NamedTuple):

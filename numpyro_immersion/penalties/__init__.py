@@ -23,7 +23,7 @@ __all__ = [
     "RelaxedLasso",
 ]
 
-PenaltyLike = str | Map | Callable[..., Any]
+type PenaltyLike = str | Map | Callable[..., Any]
 
 BY_NAME: dict[str, type[Map]] = {
     "pruned_lasso": PrunedLasso,

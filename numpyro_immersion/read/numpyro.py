@@ -34,8 +34,8 @@ from .program import (
 # Draws run in batches of one size, so that the model compiles once.
 BATCH = 16
 PRIOR = "prior "
-Inputs = tuple[Arrays, Arrays, Arrays]
-Parts = tuple[str, dict[str, Any]]
+type Inputs = tuple[Arrays, Arrays, Arrays]
+type Parts = tuple[str, dict[str, Any]]
 
 # For each distribution: our family, and its location, parameters and data. Subclasses come first.
 LIKELIHOODS: dict[str, Callable[[Any], Parts]] = {
@@ -175,7 +175,7 @@ class NumPyroProgram(Program):
         self._is_double = True
         try:
             self._batch = self._compile()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if jax.config.read("jax_enable_x64"):
                 raise
             # JAX holds on to the precision of an array that the model closes over, for as long as

@@ -21,7 +21,7 @@ from ..traces.specification import Specification
 # the mean of its prior at ANCHOR + its name.
 LOCATION, Y, WEIGHTS, LOG_DENSITY, OTHERS = "location", "y", "weights", "log density", "others"
 SITE, ANCHOR = "site ", "anchor "
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 class Program(ABC):

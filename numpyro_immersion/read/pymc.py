@@ -23,7 +23,7 @@ from .program import (
 )
 
 PRIOR = "prior"
-Parts = tuple[str, dict[str, Any]]
+type Parts = tuple[str, dict[str, Any]]
 # For each kind of random variable: our family, and its location, parameters and data.
 LIKELIHOODS: dict[str, Callable[..., Parts]] = {
     "Normal": lambda mu, sigma: ("gaussian", {LOCATION: mu, "sigma": sigma}),

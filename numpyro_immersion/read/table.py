@@ -45,7 +45,7 @@ class TableModel:
     @classmethod
     def read(
         cls, specification: Specification, posterior: xr.Dataset, request: Request
-    ) -> "TableModel":
+    ) -> TableModel:
         table = read_table(request.X, specification.coding, keep_sparse=True)
         block_dim, n = specification.layout.block_dim, table.values.shape[0]
         by_row = {"weights": read_weights(request.weights, table)}

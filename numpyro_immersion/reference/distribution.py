@@ -25,7 +25,7 @@ class Reference:
     aliases: np.ndarray
 
     @classmethod
-    def join(cls, parts: Sequence["Reference"]) -> "Reference":
+    def join(cls, parts: Sequence[Reference]) -> Reference:
         """Independent ones, side by side."""
         if len(parts) == 1:
             return parts[0]
@@ -51,14 +51,14 @@ class Reference:
         own, claimed = (np.einsum("ij,ij->j", a, a) for a in (self.root, self.model_root))
         return np.divide(own, claimed, out=np.ones(len(own)), where=claimed > 0)
 
-    def take(self, entries: Sequence[int] | np.ndarray) -> "Reference":
+    def take(self, entries: Sequence[int] | np.ndarray) -> Reference:
         centre, root, model_root, df, aliases = (
             a[..., entries]
             for a in (self.centre, self.root, self.model_root, self.df, self.aliases)
         )
         return Reference(self.kind, centre, root, model_root, df, aliases)
 
-    def combine(self, weights: np.ndarray) -> "Reference":
+    def combine(self, weights: np.ndarray) -> Reference:
         """Linear combinations, a row of weights for each. They take their entries' least `df`."""
         aliases = self.aliases @ weights.T
         aliases[abs(aliases) <= 1e-6 * (abs(self.aliases) @ abs(weights.T))] = 0
@@ -71,7 +71,7 @@ class Reference:
             aliases=aliases,
         )
 
-    def with_intercept_column(self, column: tuple[int, float] | None) -> "Reference":
+    def with_intercept_column(self, column: tuple[int, float] | None) -> Reference:
         """Move the last entry, an intercept, to the constant column of X that stands for it."""
         if column is None:
             return self

@@ -12,7 +12,7 @@ import numpy as np
 from ..threads import batches
 
 # The design, the residuals, and the scores of any other parameters, for a run of rows.
-Chunk = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Chunk = tuple[np.ndarray, np.ndarray, np.ndarray]
 CHUNK_ENTRIES = 2**21
 # The degrees of freedom are exact among this many rows or clusters, those of most leverage.
 EXACT = 1024

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import listing
 
-Seminorm = Callable[[np.ndarray], float]
+type Seminorm = Callable[[np.ndarray], float]
 # Each named norm's order. An ellipsoid is a ball in whitened coordinates.
 ORDERS = {"max": np.inf, "l1": 1.0, "l2": 2.0, "ellipsoid": 2.0}
 ALIASES = {"ellipsoidal": "ellipsoid", "linf": "max"}
@@ -38,7 +38,7 @@ class Norm:
     whitener: np.ndarray | None = None
 
     @classmethod
-    def ellipsoid(cls, covariance: np.ndarray) -> "Norm":
+    def ellipsoid(cls, covariance: np.ndarray) -> Norm:
         scale = np.sqrt(covariance.diagonal())
         divisor = np.where(scale > 0, scale, 1)
         correlation = covariance / divisor / divisor[:, None] + np.diag(scale == 0)

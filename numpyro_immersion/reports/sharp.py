@@ -47,7 +47,7 @@ MOST_WITNESSES, CHUNK_ENTRIES = 256, 2**19
 # The split is planned for the next lower of these degrees of freedom.
 PLANNED_DF = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 20, 40, 100, 1e4])
 # For some coefficients and a sign, the quantiles of that sign times their estimate.
-Quantiles = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+type Quantiles = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
 
 
 class _Plan(NamedTuple):

@@ -27,7 +27,7 @@ from .captions import BOOTSTRAP, check_chains
 from .nested import Nested, Path
 from .table import Table
 
-Refit = Callable[[np.ndarray], Trace]
+type Refit = Callable[[np.ndarray], Trace]
 MOST_REFITS, FEWEST_DRAWS = 10, 100
 # Few rows are cheap to score, and their importance weights need the most draws.
 USUAL_ENTRIES, USUAL_DRAWS = 2**19, (1000, 4000)

@@ -17,10 +17,10 @@ class Table(pd.DataFrame):
     """Its `attrs` may hold a `caption`, the `hidden` columns, and factors' `reference_rows`."""
 
     @property
-    def _constructor(self) -> type["Table"]:
+    def _constructor(self) -> type[Table]:
         return Table
 
-    def round(self, decimals: Any = 0, *args: Any, **kwargs: Any) -> "Table":
+    def round(self, decimals: Any = 0, *args: Any, **kwargs: Any) -> Table:
         """Rounded as pandas does, and then shown with those digits."""
         table = super().round(decimals, *args, **kwargs)
         table.attrs = self.attrs | {"rounded": True}

@@ -15,7 +15,7 @@ from scipy.optimize.elementwise import find_root
 from ..errors import ConvergenceError
 from .pieces import LARGEST_SHIFT, above, below, log_mass
 
-Pivot = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Pivot = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Inference(NamedTuple):

@@ -14,7 +14,7 @@ from .pieces import merge, outer_ends, stack
 from .pivots import Tails
 from .table import Statistics, tabulate, truncated_outcome, truncation_sets
 
-Polyhedron = tuple[np.ndarray, np.ndarray]
+type Polyhedron = tuple[np.ndarray, np.ndarray]
 
 
 def polyhedral_intervals(

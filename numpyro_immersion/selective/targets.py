@@ -1,7 +1,7 @@
 """The quantities that the intervals are for: contrasts of the selected model's coefficients."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,13 @@ from .checks import number
 
 TARGET = "coefficient in the selected model"
 
-Contrasts: TypeAlias = Mapping[Any, Mapping[Any, float]] | pd.DataFrame
+type Contrasts = Mapping[Any, Mapping[Any, float]] | pd.DataFrame
 
 
 class Rows(tuple[int, ...]):
     """Row positions. pandas copies a table's attrs in every operation, and these are many."""
 
-    def __deepcopy__(self, memo: object) -> "Rows":
+    def __deepcopy__(self, memo: object) -> Rows:
         return self
 
 

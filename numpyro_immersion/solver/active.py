@@ -35,7 +35,7 @@ class _Support(NamedTuple):
     value: np.ndarray
     sign: np.ndarray
 
-    def take(self, chosen: np.ndarray) -> "_Support":
+    def take(self, chosen: np.ndarray) -> _Support:
         return _Support(*(array[chosen] for array in self))
 
     def slope(self, rule: RadialRule, batch: Batch, shift: np.ndarray | float = 0.0) -> np.ndarray:

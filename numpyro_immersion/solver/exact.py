@@ -16,7 +16,7 @@ from .eager import require_converged
 from .geometry import Geometry
 from .problem import ExactLoss, Problem, Solution
 
-Step = Callable[[Problem], Solution]
+type Step = Callable[[Problem], Solution]
 # Rounds with one curvature; past rounds that Anderson's extrapolation uses; fresh curvatures.
 ROUNDS, MEMORY, MOST_CURVATURES = 30, 6, 60
 # The first rounds are solved loosely. A draw is near its end within this factor of the tolerance,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 # A NumPy array, or a JAX tracer when a map runs under `jit`.
-Array = Any
+type Array = Any
 # Up to this many columns, a dense product takes less time than finding the zeros.
 DENSEST_PRODUCT = 400
 

@@ -71,7 +71,7 @@ class Problem:
     weight: float = 1.0  # a row's mean Fisher information, which scales an exact loss
     label: str = "draws"  # what the rows of `theta` are, for a message
 
-    def take(self, rows: Array) -> "Problem":
+    def take(self, rows: Array) -> Problem:
         """The problem for some of the draws."""
         per_draw = {
             name: value[rows]

@@ -50,4 +50,4 @@ class RadialRule:
     shrink: Callable[..., Array]
 
 
-Rule = ProximalRule | RadialRule
+type Rule = ProximalRule | RadialRule

@@ -26,7 +26,7 @@ class Programme(NamedTuple):
     bound: Array
     cost: Array
 
-    def take(self, rows: Array) -> "Programme":
+    def take(self, rows: Array) -> Programme:
         matrix = self.matrix if self.matrix.ndim == 2 else self.matrix[rows]
         return Programme(matrix, self.target[rows], self.bound[rows], self.cost[rows])
 
@@ -57,7 +57,7 @@ class _Basis:
     rows: np.ndarray
 
     @classmethod
-    def at_zero(cls, programme: Programme) -> "_Basis":
+    def at_zero(cls, programme: Programme) -> _Basis:
         _, target, bound, cost = programme
         draws, p = target.shape
         u, terms = np.tile(np.arange(p), (draws, 1)), np.empty((draws, 0, p))
@@ -65,7 +65,7 @@ class _Basis:
         nonbasic = u, np.zeros((draws, p)), -cost, cost.copy()
         return cls(np.arange(draws), *basic, *nonbasic, terms, terms)
 
-    def take(self, kept: np.ndarray, used: int, room: int) -> "_Basis":
+    def take(self, kept: np.ndarray, used: int, room: int) -> _Basis:
         """Some of the draws, with their `used` rank-one terms and space for `room` in all."""
         terms = np.empty((2, len(kept), room, self.value.shape[1]))
         terms[0, :, :used], terms[1, :, :used] = self.columns[kept, :used], self.rows[kept, :used]

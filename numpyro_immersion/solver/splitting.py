@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     parameters: tuple[Array, ...]
     direction: Array  # unit vectors within groups, or None
 
-    def take(self, rows: Array) -> "Batch":
+    def take(self, rows: Array) -> Batch:
         return jax.tree.map(lambda array: array[rows], self)
 
 

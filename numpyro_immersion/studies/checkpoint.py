@@ -13,7 +13,7 @@ from joblib.hashing import NumpyHasher
 from ..errors import listing
 from .scoring import Outcome, Record, Score
 
-Key = tuple[str, int]  # a setting and a replication
+type Key = tuple[str, int]  # a setting and a replication
 
 
 class _Hasher(NumpyHasher):

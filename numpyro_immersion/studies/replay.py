@@ -23,7 +23,7 @@ from ..traces.layout import as_variables, by_draw
 from .data import DataSet
 
 # From a response and a seed to dense draws.
-Refit = Callable[[np.ndarray, int], Trace]
+type Refit = Callable[[np.ndarray, int], Trace]
 MOST_ATTEMPTS = 100
 
 
@@ -36,7 +36,7 @@ class Simulator:
     residuals: np.ndarray | None = None  # if given, the errors are these with random signs
 
     @classmethod
-    def of(cls, regression: Regression, truth: np.ndarray, errors: str) -> "Simulator":
+    def of(cls, regression: Regression, truth: np.ndarray, errors: str) -> Simulator:
         rows, family = regression.rows, regression.family
         assert rows is not None and family is not None
         if errors not in ("model", "residuals"):

@@ -24,8 +24,8 @@ from .tally import tally
 # Data sets in one task of an executor: enough to outweigh the cost of sending it.
 BATCH = 8
 
-Method = Callable[[DataSet], Any]
-Finished = list[tuple[Key, Record]]
+type Method = Callable[[DataSet], Any]
+type Finished = list[tuple[Key, Record]]
 
 
 @dataclass(frozen=True)

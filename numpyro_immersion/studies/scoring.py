@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     failure: str | None
 
 
-Record = dict[str, Outcome]  # every method on one data set
+type Record = dict[str, Outcome]  # every method on one data set
 
 
 def blank_score(p: int) -> Score:

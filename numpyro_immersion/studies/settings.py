@@ -17,7 +17,7 @@ from ..errors import listing
 from ..families import Family, as_family
 
 # From the linear predictor, the design matrix and a generator, to y.
-Response = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+type Response = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 def _heteroscedastic(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,7 @@ from .settings import Setting
 
 SUBSETS = ("all", "signals", "zeros")
 
-Estimate = tuple[np.ndarray, np.ndarray]  # a value and its Monte Carlo error
+type Estimate = tuple[np.ndarray, np.ndarray]  # a value and its Monte Carlo error
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> Estimate:

@@ -14,7 +14,7 @@ from numpyro.infer import MCMC
 from ..threads import free_dropped_trees
 
 # An `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1).
-Trace = Any
+type Trace = Any
 
 SAMPLE_DIMS = ("chain", "draw")
 MOST_CHAINS = 64
@@ -47,7 +47,7 @@ class Groups:
         """The variables of a group, or none if the trace lacks it."""
         return {str(key): a for key, a in self[name].data_vars.items()} if name in self else {}
 
-    def with_posterior(self, posterior: xr.Dataset) -> "Groups":
+    def with_posterior(self, posterior: xr.Dataset) -> Groups:
         return replace(self, datasets=self.datasets | {"posterior": posterior})
 
     def pack(self) -> Trace:

@@ -8,7 +8,7 @@ import xarray as xr
 from .containers import SAMPLE_DIMS, Groups, arviz_uses_trees
 
 # The `ELPDData` of the installed ArviZ.
-Score = Any
+type Score = Any
 
 
 def pointwise_log_likelihood(groups: Groups, response: str | None, remedy: str) -> xr.DataArray:

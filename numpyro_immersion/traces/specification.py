@@ -61,7 +61,7 @@ class Specification:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Specification":
+    def from_json(cls, saved: dict[str, Any]) -> Specification:
         return cls(
             Layout(
                 tuple(saved["coefficients"]),
