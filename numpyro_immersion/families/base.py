@@ -48,7 +48,7 @@ class Family(ABC):
     def constant(self, statistic: Statistic, given: Given) -> Array:
         return 0.0
 
-    def quick_score(self, statistic: Statistic, eta: np.ndarray) -> np.ndarray | None:
+    def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         """The kernel's derivative in closed form, for a family where that is worth having."""
         return None
 

@@ -50,7 +50,7 @@ class Ordinal(_Choice):
         return sum(t * log(p + FLOOR) for t, p in zip(statistic, self._probabilities(eta)))
 
     @np.errstate(over="ignore")
-    def quick_score(self, statistic: Statistic, eta: np.ndarray) -> np.ndarray | None:
+    def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         """With this many columns, copying them to JAX would take as long as the arithmetic."""
         if self.link != "logit":
             return None

@@ -21,8 +21,16 @@ class Binomial(Family):
         return is_count(y) & (y <= given.get("trials", 1))
 
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
-        link, (y,) = LINKS[self.link], statistic
-        return y * link.log_inverse(eta) + (given.get("trials", 1) - y) * link.log_complement(eta)
+        link, (y,), trials = LINKS[self.link], statistic, given.get("trials", 1)
+        if self.link == "logit":
+            return y * eta - trials * softplus(eta)
+        return y * link.log_inverse(eta) + (trials - y) * link.log_complement(eta)
+
+    @np.errstate(over="ignore")
+    def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
+        if self.link != "logit":
+            return None
+        return statistic[0] - given.get("trials", 1) / (1 + np.exp(-eta))
 
     def constant(self, statistic: Statistic, given: Given) -> Array:
         (y,), trials, gammaln = statistic, given.get("trials", 1.0), special(*statistic).gammaln
@@ -48,6 +56,10 @@ class Poisson(Family):
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
         return statistic[0] * eta - exp(eta)
 
+    @np.errstate(over="ignore")
+    def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
+        return statistic[0] - np.exp(eta)
+
     def constant(self, statistic: Statistic, given: Given) -> Array:
         return -special(*statistic).gammaln(statistic[0] + 1)
 
@@ -64,6 +76,10 @@ class NegativeBinomial(Poisson):
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
         odds = eta - log(given["alpha"])
         return statistic[0] * odds - (statistic[0] + given["alpha"]) * softplus(odds)
+
+    @np.errstate(over="ignore")
+    def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
+        return statistic[0] - (statistic[0] + given["alpha"]) / (1 + given["alpha"] * np.exp(-eta))
 
     def constant(self, statistic: Statistic, given: Given) -> Array:
         alpha, gammaln = given["alpha"], special(given["alpha"]).gammaln

@@ -22,7 +22,7 @@ SHORT_TILE, LONG_TILE = 2**11, 2**16
 
 def score(family: Family, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray:
     """The derivative in the linear predictor, which has the shape (columns, ...)."""
-    if (own := family.quick_score(statistic, eta)) is not None:
+    if (own := family.quick_score(statistic, eta, given)) is not None:
         return own
     length = LONG_TILE if eta[0].size > 8 * SHORT_TILE else SHORT_TILE
     return _by_tiles(_score, (family,), length, statistic, eta, given)[0]
