@@ -49,7 +49,6 @@ class Ordinal(_Choice):
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
         return sum(t * log(p + FLOOR) for t, p in zip(statistic, self._probabilities(eta)))
 
-    @np.errstate(over="ignore")
     def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         """With this many columns, copying them to JAX would take as long as the arithmetic."""
         if self.link != "logit":

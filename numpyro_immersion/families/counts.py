@@ -26,7 +26,6 @@ class Binomial(Family):
             return y * eta - trials * softplus(eta)
         return y * link.log_inverse(eta) + (trials - y) * link.log_complement(eta)
 
-    @np.errstate(over="ignore")
     def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         if self.link != "logit":
             return None
@@ -56,7 +55,6 @@ class Poisson(Family):
     def kernel(self, statistic: Statistic, eta: Array, given: Given) -> Array:
         return statistic[0] * eta - exp(eta)
 
-    @np.errstate(over="ignore")
     def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         return statistic[0] - np.exp(eta)
 
@@ -77,7 +75,6 @@ class NegativeBinomial(Poisson):
         odds = eta - log(given["alpha"])
         return statistic[0] * odds - (statistic[0] + given["alpha"]) * softplus(odds)
 
-    @np.errstate(over="ignore")
     def quick_score(self, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray | None:
         return statistic[0] - (statistic[0] + given["alpha"]) / (1 + given["alpha"] * np.exp(-eta))
 

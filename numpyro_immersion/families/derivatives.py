@@ -20,6 +20,7 @@ from .links import LINKS
 SHORT_TILE, LONG_TILE = 2**11, 2**16
 
 
+@np.errstate(over="ignore")
 def score(family: Family, statistic: Statistic, eta: np.ndarray, given: Given) -> np.ndarray:
     """The derivative in the linear predictor, which has the shape (columns, ...)."""
     if (own := family.quick_score(statistic, eta, given)) is not None:

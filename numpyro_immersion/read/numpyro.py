@@ -26,6 +26,7 @@ from .program import (
     SITE,
     WEIGHTS,
     Arrays,
+    Parts,
     Program,
     Y,
     site_values,
@@ -35,7 +36,6 @@ from .program import (
 BATCH = 16
 PRIOR = "prior "
 type Inputs = tuple[Arrays, Arrays, Arrays]
-type Parts = tuple[str, dict[str, Any]]
 
 # For each distribution: our family, and its location, parameters and data. Subclasses come first.
 LIKELIHOODS: dict[str, Callable[[Any], Parts]] = {

@@ -22,6 +22,7 @@ from ..traces.specification import Specification
 LOCATION, Y, WEIGHTS, LOG_DENSITY, OTHERS = "location", "y", "weights", "log density", "others"
 SITE, ANCHOR = "site ", "anchor "
 type Arrays = dict[str, np.ndarray]
+type Parts = tuple[str, dict[str, Any]]
 
 
 class Program(ABC):

@@ -16,6 +16,7 @@ from .program import (
     OTHERS,
     SITE,
     Arrays,
+    Parts,
     Program,
     Y,
     as_rows,
@@ -23,7 +24,6 @@ from .program import (
 )
 
 PRIOR = "prior"
-type Parts = tuple[str, dict[str, Any]]
 # For each kind of random variable: our family, and its location, parameters and data.
 LIKELIHOODS: dict[str, Callable[..., Parts]] = {
     "Normal": lambda mu, sigma: ("gaussian", {LOCATION: mu, "sigma": sigma}),
